@@ -20,8 +20,9 @@ def in_chunks(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
     broadcast = torch.broadcast_tensors(*arguments)
     if broadcast[0].numel() <= _CHUNK:
         return function(*arguments)
-    flat: Tensor = _Chunked.apply(function, *(argument.reshape(-1) for argument in broadcast))
-    return flat.view(broadcast[0].shape)
+    flat = (argument.reshape(-1) for argument in broadcast)
+    result: Tensor = _Chunked.apply(function, *flat)  # type: ignore[no-untyped-call]
+    return result.view(broadcast[0].shape)
 
 
 def _chunks(arguments: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:

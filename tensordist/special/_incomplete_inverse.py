@@ -150,7 +150,7 @@ def gamma_quantile_log_ratio(a: Tensor, p: Tensor, *, upper: bool) -> Tensor:
 
 
 def beta_quantile_logit(a: Tensor, b: Tensor, p: Tensor, *, upper: bool) -> Tensor:
-    """`logit(x)`, within +-2000, for the x at which I_x(a, b), or its complement, is p. Float64, of one shape."""
+    """`logit(x)`, within +-2000, for the x at which I_x(a, b), or 1 - I, is p. Float64, of one shape."""
     is_valid = is_positive_and_finite(a) & is_positive_and_finite(b)
     a, b = torch.where(is_valid, a, 1.0), torch.where(is_valid, b, 1.0)
     log_p, is_upper = _smaller_tail(p, (p > 0) & (p < 1), upper)

@@ -68,7 +68,7 @@ def log_ratio(x: Tensor, y: Tensor) -> Tensor:
 
 
 def deviance(x: Tensor, mean: Tensor, difference: Tensor | None = None) -> Tensor:
-    """`x log(x / mean) + mean - x` for finite x, mean >= 0: never negative, and accurate where they are close.
+    """`x log(x / mean) + mean - x` for finite x, mean >= 0: never negative, and accurate where they meet.
 
     It is `mean` at x = 0, and infinite where only `mean` is 0; gradients are finite at both. Pass
     `difference` where `x - mean` is known better than the subtraction gives it.
@@ -109,7 +109,7 @@ def log_beta(a: Tensor, b: Tensor) -> Tensor:
 
 
 def log_gamma_kernel(a: Tensor, x: Tensor) -> Tensor:
-    """`log(x^a exp(-x) / Gamma(a))` for a > 0 and finite x >= 0: the density of the log of a gamma variable."""
+    """`log(x^a exp(-x) / Gamma(a))` for a > 0 and finite x >= 0: the density of a gamma variable's log."""
     return 0.5 * a.log() - HALF_LOG_TWO_PI - stirling_remainder(a) - deviance(a, x)
 
 

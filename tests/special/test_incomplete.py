@@ -40,7 +40,7 @@ def exact_gamma(a, x):
         fraction = continued_fraction(lambda k: ((k + 1) // 2 - a * (k % 2)) / x)
         upper = log_kernel + mp.log(fraction / x)
         return mp.log1p(-mp.exp(upper)), upper
-    fraction = continued_fraction(lambda k: (-a - k // 2 if k % 2 else k // 2) * x / ((a + k - 1) * (a + k)))
+    fraction = continued_fraction(lambda k: (-a - k // 2 if k % 2 else k // 2) * x / ((a + (k - 1)) * (a + k)))
     lower = log_kernel + mp.log(fraction / a)
     return lower, mp.log1p(-mp.exp(lower))
 
@@ -54,7 +54,7 @@ def exact_beta(a, b, x):
 def exact_beta_below_the_mean(a, b, x):
     def numerator(k):
         m = k // 2
-        return (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x / ((a + k - 1) * (a + k))
+        return (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x / ((a + (k - 1)) * (a + k))
 
     log_kernel = a * mp.log(x) + b * mp.log1p(-x) - mp.loggamma(a) - mp.loggamma(b) + mp.loggamma(a + b)
     lower = log_kernel + mp.log(continued_fraction(numerator) / a)
