@@ -1,0 +1,9 @@
+"""Trees of tensors that share batch dimensions. Import these names from `tensordist`."""
+
+from containers.container import TensorContainer
+from containers.joining import cat, stack
+from containers.non_tensor import NonTensorData
+from containers.tensor_dataclass import TensorDataClass
+from containers.tensor_dict import TensorDict
+
+__all__ = ["NonTensorData", "TensorContainer", "TensorDataClass", "TensorDict", "cat", "stack"]

@@ -1,0 +1,86 @@
+"""How the values that users put in a container become leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Size, Tensor
+
+from containers.checks import MismatchError, Path, describe
+from containers.joining import stack
+from containers.node import Node
+from containers.non_tensor import NonTensorData, unpack
+
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biufc"
+    if isinstance(value, list):
+        return all(isinstance(item, (Tensor, *_NUMBERS)) or _is_numeric(item) for item in value)
+    return isinstance(value, _NUMBERS)
+
+
+def _as_tensor(value: Any, device: torch.device | None) -> Tensor:
+    if isinstance(value, list) and value and isinstance(value[0], (Tensor, np.ndarray)):
+        return torch.stack([_as_tensor(item, device) for item in value])
+    if isinstance(value, np.ndarray) and (not value.flags.writeable or any(step < 0 for step in value.strides)):
+        value = value.copy()  # A tensor can share neither kind of memory.
+    return torch.as_tensor(value, device=device)
+
+
+def as_leaf(value: Any, shape: Size, device: torch.device | None, path: Path) -> Any:
+    """A tensor or a container for `value`, which is not a mapping. Its fit is not checked."""
+    if isinstance(value, NonTensorData) and shape and not value.shape:
+        return NonTensorData(value.item(), shape)
+    if isinstance(value, (Tensor, Node)):
+        return value
+    try:
+        if _is_numeric(value):
+            return _as_tensor(value, device)
+        if isinstance(value, list) and all(isinstance(item, Node) for item in value):
+            return stack(value)
+    except (ValueError, TypeError, RuntimeError, RecursionError) as error:
+        raise MismatchError(
+            f"{describe(path)}: cannot make one tensor of this {type(value).__name__} ({error}); "
+            "NonTensorData.from_list keeps entries of unequal sizes as objects"
+        ) from None
+    if isinstance(value, (list, np.ndarray)):
+        return unpack(value, shape, path)
+    return NonTensorData(value, shape)
+
+
+def as_source(target: Node, value: Mapping[str, Any], shape: Size, ndim: int, path: Path = ()) -> Any:
+    """A dict that is assigned to rows of `shape`, as a container like `target`, whose first `ndim` it indexes."""
+    shape, data = shape + target._shape[ndim:], {}
+    for key, entry in value.items():
+        leaf, place = target._data.get(key), (*path, key)
+        if isinstance(leaf, NonTensorData) and not isinstance(entry, Node):
+            data[key] = leaf._as_source(entry, shape).expand(shape)
+        elif isinstance(leaf, Node) and isinstance(entry, Mapping):
+            data[key] = as_source(leaf, entry, shape, len(target._shape), place)
+        else:
+            data[key] = _spread(entry, leaf, shape, len(target._shape), place)
+    return target._new(data, shape)
+
+
+def _spread(entry: Any, leaf: Any, shape: Size, ndim: int, path: Path) -> Any:
+    """Broadcast an entry over the rows of `leaf`, as tensor assignment does."""
+    made = as_leaf(entry, shape, None, path)
+    if leaf is None:
+        return made
+    if isinstance(leaf, Tensor) and leaf.dtype is torch.float64 and _is_python_numbers(entry):
+        made = torch.tensor(entry, dtype=torch.float64)  # Not by way of float32, which would lose digits.
+    full = shape + leaf.shape[ndim:]
+    try:
+        return made if made.shape == full else made.expand(full)
+    except RuntimeError:
+        raise MismatchError(f"{describe(path)}: expected shape {tuple(full)}, got {tuple(made.shape)}") from None
+
+
+def _is_python_numbers(value: Any) -> bool:
+    return all(map(_is_python_numbers, value)) if isinstance(value, list) else isinstance(value, (int, float))

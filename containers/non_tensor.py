@@ -1,0 +1,224 @@
+"""Python objects as a leaf, one for each batch element.
+
+Either one object is shared by the whole batch, or a tensor of row numbers points into a flat pool of
+objects. Batch operations act on that tensor, so the objects follow the law because it does. A view
+shares its pool; any other result gets a pool of just its own rows, so nothing else is kept alive.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Size, Tensor
+from typing_extensions import Self
+
+from containers.checks import MismatchError, Path, as_shape, describe
+from containers.container import TensorContainer, searchable
+from containers.node import NO_STATIC, Node, TensorFn, check_alike, is_broadcast
+
+Pool = NDArray[np.object_]
+
+
+def _pool_of(objects: Sequence[Any]) -> Pool:
+    # np.array would look inside objects that are sequences themselves.
+    return np.fromiter(objects, dtype=object, count=len(objects))
+
+
+def _row_numbers(shape: Size) -> Tensor:
+    return torch.arange(shape.numel(), device="cpu").view(shape)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _as_list(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def unpack(nested: Any, shape: Size, path: Path = ()) -> NonTensorData:
+    """One object for each element of `shape`, from lists or arrays nested at least that deep."""
+    level = [_as_list(nested) if shape or not _is_sequence(nested) else nested]
+    for length in shape:
+        for item in level:
+            if not _is_sequence(item) or len(item) != length:
+                got = f"{len(item)} entries" if _is_sequence(item) else f"a {type(item).__name__}"
+                raise MismatchError(
+                    f"{describe(path)}: expected one entry for each element of shape {tuple(shape)}, got {got} "
+                    f"where {length} were due; to share one object, wrap it in NonTensorData(obj, shape)"
+                )
+        level = [entry for item in level for entry in _as_list(item)]
+    return NonTensorData(None)._pooled(_pool_of(level), shape) if shape else NonTensorData(level[0])
+
+
+class _Objects:
+    """The objects in a pytree context, compared by identity because `==` on them may do anything."""
+
+    def __init__(self, shared: Any, pool: Pool | None, rows: Tensor | None) -> None:
+        self.shared, self.pool, self.rows = shared, pool, rows
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Objects):
+            return False
+        if self.pool is None or other.pool is None:
+            return self.pool is other.pool and self.shared is other.shared
+        mine, theirs = (x.pool[x.rows.reshape(-1).numpy()] for x in (self, other))  # type: ignore[index, union-attr]
+        return len(mine) == len(theirs) and all(a is b for a, b in zip(mine, theirs, strict=True))
+
+    def __hash__(self) -> int:
+        return 0
+
+
+@searchable
+class NonTensorData(TensorContainer):
+    """Python objects that follow batch operations. Their identity is kept, and `==` is never called on them.
+
+    >>> names = tensordist.NonTensorData.from_list(["a", "b"])
+    >>> torch.cat([names.flip(0), tensordist.NonTensorData("c", shape=(2,))]).tolist()
+    ['b', 'a', 'c', 'c']
+    """
+
+    __slots__ = ("_pool", "_rows", "_shared")
+
+    _shared: Any
+    _pool: Pool | None
+    _rows: Tensor | None
+
+    def __init__(
+        self, data: Any, shape: Sequence[int] | None = None, *, batch_size: Sequence[int] | None = None
+    ) -> None:
+        if shape is not None and batch_size is not None:
+            raise TypeError("give shape or its synonym batch_size, not both")
+        self._data, self._static, self._device = {}, NO_STATIC, None
+        self._shape = as_shape(batch_size if shape is None else shape)
+        self._shared, self._pool, self._rows = data, None, None
+
+    @classmethod
+    def from_list(cls, nested: Any, ndim: int | None = None) -> NonTensorData:
+        """One object per element of nested lists, unpacked `ndim` deep or for as long as they are regular."""
+        if not _is_sequence(nested):
+            raise TypeError(f"from_list takes a list or a NumPy array, got a {type(nested).__name__}")
+        shape, level = [len(nested)], list(nested)
+        while len(shape) != ndim and level and all(_is_sequence(x) and len(x) == len(level[0]) for x in level):
+            if len(shape) == 64:
+                raise ValueError("from_list takes lists nested at most 64 deep")
+            shape.append(len(level[0]))
+            level = [entry for item in level for entry in item]
+        if ndim is not None and len(shape) != ndim:
+            raise ValueError(f"the lists are regular to depth {len(shape)}, but ndim is {ndim}")
+        return unpack(nested, Size(shape))
+
+    @property
+    def data(self) -> Any:
+        """The objects as nested lists of the batch shape, or the bare object if that is `()`."""
+        return self.tolist()
+
+    def tolist(self) -> Any:
+        if self._pool is None and not self._shape:
+            return self._shared
+        return self._objects().reshape(self._shape).tolist()
+
+    def item(self) -> Any:
+        """The one object that every element is."""
+        if self._pool is None:
+            return self._shared
+        objects = self._objects()
+        if len(objects) == 0 or any(other is not objects[0] for other in objects):
+            raise ValueError(f"item() needs one object in every row of shape {tuple(self._shape)}; use tolist()")
+        return objects[0]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.item()(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        if self._pool is None or self._rows is None:
+            return f"NonTensorData({reprlib.repr(self._shared)}, shape={tuple(self._shape)})"
+        first = [self._pool[int(self._rows[np.unravel_index(i, self._shape)])] for i in range(min(self.numel(), 4))]
+        shown = ", ".join([reprlib.repr(x) for x in first] + ["..."] * (self.numel() > len(first)))
+        return f"NonTensorData([{shown}], shape={tuple(self._shape)})"
+
+    def _objects(self) -> Pool:
+        """A fresh flat array of the objects in row order."""
+        pool, rows = self._pool_and_rows()
+        return pool[rows.reshape(-1).numpy()]
+
+    def _pool_and_rows(self) -> tuple[Pool, Tensor]:
+        if self._pool is None or self._rows is None:
+            return _pool_of([self._shared]), torch.zeros((), dtype=torch.int64, device="cpu").expand(self._shape)
+        return self._pool, self._rows
+
+    def _new(self, data: dict[str, Any], shape: Size) -> Self:
+        new = super()._new(data, shape)
+        new._shared, new._pool, new._rows = self._shared, self._pool, self._rows
+        return new
+
+    def _pooled(self, pool: Pool, shape: Size, rows: Tensor | None = None) -> Self:
+        new = self._new({}, shape)
+        new._shared, new._pool, new._rows = None, pool, _row_numbers(shape) if rows is None else rows
+        return new
+
+    def _with_rows(self, rows: Tensor) -> Self:
+        pool, own = self._pool_and_rows()
+        if rows.untyped_storage().data_ptr() == own.untyped_storage().data_ptr():
+            return self._pooled(pool, rows.shape, rows)
+        return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
+
+    def _move(self, fn: TensorFn, shape: Size, ndim: int) -> Self:
+        if self._rows is None:
+            return self._new({}, shape + self._shape[ndim:])
+        return self._with_rows(fn(self._rows))
+
+    def _scatter(self, fn: Callable[[Tensor], Sequence[Tensor]], shapes: list[Size], ndim: int) -> list[Self]:
+        if self._rows is None:
+            return super()._scatter(fn, shapes, ndim)
+        return [self._with_rows(rows) for rows in fn(self._rows)]
+
+    def _join(
+        self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
+    ) -> Self:
+        for item in items:
+            check_alike(self, ndim, item, ndim, path)
+        if all(item._pool is None and item._shared is self._shared for item in items):
+            return self._new({}, shape + self._shape[ndim:])
+        pool = np.concatenate([item._objects() for item in items])
+        numbers = torch.arange(len(pool), device="cpu").split([item.numel() for item in items])
+        rows = fn([part.view(item._shape) for part, item in zip(numbers, items, strict=True)])
+        return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
+
+    def _as_source(self, value: Any, shape: Size) -> Any:
+        if isinstance(value, Node):
+            return value
+        return unpack(value, shape) if _is_sequence(value) else NonTensorData(value)
+
+    def _plan_write(self, write: Any, source: Any, path: Path) -> None:
+        check_alike(self, write.ndim, source, write.source_ndim, path)
+        if self._pool is None and source._pool is None and source._shared is self._shared:
+            return
+        pool, rows = self._pool_and_rows()
+        if self._pool is None or is_broadcast(rows):
+            pool, rows = self._objects(), _row_numbers(self._shape)
+        targets = write.rows.read(rows)
+        positions, objects = targets.reshape(-1).numpy(), source.expand(targets.shape)._objects()
+
+        def store() -> None:
+            pool[positions] = objects
+            self._shared, self._pool, self._rows = None, pool, rows
+
+        write.add_step(store)
+
+    def _has_keys(self) -> bool:
+        return False
+
+    def _as_entry(self) -> Any:
+        return self if self._shape else self.item()
+
+    def _extra_state(self) -> Any:
+        return _Objects(self._shared, self._pool, self._rows)
+
+    def _set_extra_state(self, state: Any) -> None:
+        self._shared, self._pool, self._rows = state.shared, state.pool, state.rows

@@ -1,0 +1,168 @@
+"""A container whose fields are declared by annotation."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import Tensor
+from torch.utils import _pytree
+from typing_extensions import dataclass_transform
+
+from containers.arithmetic import Arithmetic
+from containers.checks import DeviceLike, as_device, as_shape, check_fit
+from containers.entries import as_leaf
+from containers.node import NO_STATIC, Node
+from containers.non_tensor import NonTensorData
+from containers.tensor_dict import TensorDict
+
+_PLAIN_TYPES = {"str", "int", "float", "bool", "bytes", "None", "NoneType", "Optional", "Union", "class"}
+
+
+def constructor_keyword(*, alias: str, default: Any = None, kw_only: bool = True) -> Any:
+    """Show type checkers a keyword of every subclass's constructor. It never runs."""
+
+
+class _Field:
+    """One declared field. Annotations may be strings, so its kind is told from the names in them."""
+
+    def __init__(self, field: dataclasses.Field[Any]) -> None:
+        self.name, self.factory, self.kw_only = field.name, field.default_factory, field.kw_only is True
+        # A field that is declared again inherits its parent's property, which is no default.
+        self.default = dataclasses.MISSING if isinstance(field.default, property) else field.default
+        self.required = self.default is dataclasses.MISSING and self.factory is dataclasses.MISSING
+        names = set(re.findall(r"(\w+)(?![\w.])", str(field.type)))
+        nested = isinstance(field.type, type) and issubclass(field.type, Node)
+        self.holds_objects = "NonTensorData" in names
+        self.holds_dict = "TensorDict" in names
+        self.is_leaf = nested or self.holds_objects or self.holds_dict or any(n.endswith("Tensor") for n in names)
+        self.is_plain = names <= _PLAIN_TYPES
+
+
+def _accessor(field: _Field) -> property:
+    name = field.name
+
+    def read(self: TensorDataClass) -> Any:
+        data = self._data
+        if name not in data:
+            return self._static[name]
+        leaf = data[name]
+        return leaf._as_entry() if isinstance(leaf, NonTensorData) else leaf
+
+    def assign(self: TensorDataClass, value: Any) -> None:
+        self._assign(field, value)
+        self._data = {key: self._data[key] for key in self._fields if key in self._data}
+        self._static = {key: self._static[key] for key in self._fields if key in self._static}
+
+    return property(read, assign)
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field, constructor_keyword))
+class _Slotted(type):
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> _Slotted:
+        return super().__new__(cls, name, bases, {"__slots__": (), **namespace}, **options)
+
+
+class _Declared(Arithmetic, metaclass=_Slotted):
+    pass
+
+
+@dataclasses.dataclass
+class _Layout:
+    shape: Any = dataclasses.field(default=None, kw_only=True)
+    device: Any = dataclasses.field(default=None, kw_only=True)
+
+
+class TensorDataClass(_Declared):
+    """A container with declared fields. Fields of plain types, and `None`, are static and must agree to stack.
+
+    >>> class Step(tensordist.TensorDataClass):
+    ...     obs: torch.Tensor
+    ...     task: str = "walk"
+    >>> step = Step(obs=torch.zeros(8, 3), shape=(8,))
+    >>> torch.stack([step, step]).obs.shape
+    torch.Size([2, 8, 3])
+    """
+
+    if TYPE_CHECKING:
+        _fields: ClassVar[dict[str, _Field]]
+        _positional: ClassVar[tuple[str, ...]]
+        _given_shape: Sequence[int] | None = constructor_keyword(alias="shape", default=None, kw_only=True)
+        _given_device: DeviceLike | None = constructor_keyword(alias="device", default=None, kw_only=True)
+    else:
+        _fields = {}
+        _positional = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in inspect.get_annotations(cls):
+            if hasattr(TensorDataClass, name):
+                raise TypeError(f"{cls.__name__}.{name} would hide TensorDataClass.{name}; rename the field")
+        cls.__doc__ = cls.__doc__ or f"{cls.__name__}, a TensorDataClass."
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False, match_args=False)
+        declared = dataclasses.fields(cls)
+        cls._fields = {field.name: _Field(field) for field in declared if field.name not in ("shape", "device")}
+        cls._positional = tuple(name for name, field in cls._fields.items() if not field.kw_only)
+        for name, field in cls._fields.items():
+            setattr(cls, name, _accessor(field))
+        # As fields, shape and device survive `dataclasses.replace`.
+        cls.__dataclass_fields__.update(_Layout.__dataclass_fields__)
+
+    def __init__(
+        self, *args: Any, shape: Sequence[int] | None = None, device: DeviceLike | None = None, **values: Any
+    ) -> None:
+        kind = type(self).__name__
+        if len(args) > len(self._positional):
+            raise TypeError(f"{kind} takes {len(self._positional)} positional fields, got {len(args)}")
+        for name, value in zip(self._positional, args, strict=False):
+            if name in values:
+                raise TypeError(f"{kind} got field {name!r} twice")
+            values[name] = value
+        for name in values:
+            if name not in self._fields:
+                raise TypeError(f"{kind} has no field {name!r}; it has {list(self._fields)}")
+        self._data, self._static = {}, NO_STATIC
+        self._shape = as_shape(shape)
+        self._device = None if device is None else as_device(device)
+        for name, field in self._fields.items():
+            if name in values:
+                self._assign(field, values[name])
+            elif field.required:
+                raise TypeError(f"{kind} is missing field {name!r}")
+            else:
+                self._assign(field, field.default if field.factory is dataclasses.MISSING else field.factory())
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """Runs after the constructor, and not for the results of batch operations."""
+
+    def _assign(self, field: _Field, value: Any) -> None:
+        name = field.name
+        if not isinstance(value, (Tensor, Node)) or isinstance(value, NonTensorData):
+            if value is None or not (field.is_leaf or isinstance(value, Node)):
+                self._static = {**self._static, name: value}
+                self._data.pop(name, None)
+                return
+            value = self._as_leaf(field, value)
+        if field.is_plain:
+            raise TypeError(f"field {name!r} is declared as a plain type, got a {type(value).__name__}")
+        check_fit(value, self._shape, self._device, (name,))
+        self._data[name] = value
+        if name in self._static:
+            self._static = {key: kept for key, kept in self._static.items() if key != name}
+
+    def _as_leaf(self, field: _Field, value: Any) -> Any:
+        if field.holds_dict and isinstance(value, Mapping):
+            return TensorDict({field.name: value}, self._shape, self._device)._data[field.name]
+        if field.holds_objects and not isinstance(value, Node):
+            return NonTensorData(None)._as_source(value, self._shape).expand(self._shape)
+        leaf = as_leaf(value, self._shape, self._device, (field.name,))
+        if isinstance(leaf, NonTensorData) and not isinstance(value, NonTensorData):
+            raise TypeError(f"field {field.name!r} takes a tensor or a container, got a {type(value).__name__}")
+        return leaf
+
+    def _pytree_key(self, key: str) -> Any:
+        return _pytree.GetAttrKey(key)

@@ -1,0 +1,261 @@
+"""A container whose leaves are found by key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from typing_extensions import Self
+
+from containers.arithmetic import Arithmetic
+from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit, describe
+from containers.container import searchable
+from containers.entries import as_leaf
+from containers.node import NO_STATIC, Node
+
+Key = str | tuple[str, ...]
+_REQUIRED: Any = object()
+
+
+def _is_key(index: Any) -> bool:
+    if isinstance(index, tuple):
+        return len(index) > 0 and all(isinstance(part, str) for part in index)
+    return isinstance(index, str)
+
+
+def _as_path(key: Any) -> Path:
+    if not _is_key(key):
+        raise TypeError(f"a key is a string or a tuple of strings, got {key!r}")
+    return (key,) if isinstance(key, str) else tuple(key)
+
+
+def _entry(leaf: Any) -> Any:
+    return leaf._as_entry() if isinstance(leaf, Node) else leaf
+
+
+@searchable
+class TensorDict(Arithmetic):
+    """Named leaves that share a batch shape. `len` and `iter` go over rows, and `in` goes over keys.
+
+    Nested dicts become TensorDicts, numbers and lists or arrays of them become tensors, and other objects
+    become `NonTensorData`. `batch_size` is a synonym of `shape`.
+
+    >>> batch = tensordist.TensorDict({"obs": torch.zeros(8, 3), "info": {"step": list(range(8))}}, shape=(8,))
+    >>> batch.view(2, 4)[1]["info", "step"]
+    tensor([4, 5, 6, 7])
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        data: Mapping[Any, Any] | TensorDict | None = None,
+        shape: Sequence[int] | int | None = None,
+        device: DeviceLike | None = None,
+        *,
+        batch_size: Sequence[int] | int | None = None,
+        **entries: Any,
+    ) -> None:
+        if batch_size is not None:
+            if shape is not None:
+                raise TypeError("give shape or its synonym batch_size, not both")
+            shape = batch_size
+        if type(data) is not dict:
+            if isinstance(data, TensorDict):
+                shape = data._shape if shape is None else shape
+                device = data._device if device is None else device
+                data = data.copy()._data
+            elif data is not None and not isinstance(data, Mapping):
+                raise TypeError(f"data must be a mapping, got a {type(data).__name__}; 'data' is no keyword entry")
+        self._data = leaves = {}
+        self._shape = size = as_shape(shape)
+        self._device = place = None if device is None else as_device(device)
+        self._static = NO_STATIC
+        ndim = len(size)
+        for table in (data, entries):
+            for key, value in table.items() if table else ():
+                if (
+                    type(key) is str
+                    and isinstance(value, Tensor)
+                    and value.shape[:ndim] == size
+                    and (place is None or value.device == place)
+                    and key not in leaves
+                ):
+                    leaves[key] = value
+                else:
+                    self._insert(_as_path(key), value, (), replace=False)
+
+    def _convert(self, value: Any, path: Path) -> Any:
+        if not isinstance(value, Mapping):
+            return as_leaf(value, self._shape, self._device, path)
+        if len(path) > 64:
+            raise ValueError(f"{describe(path[:1])}: dicts may nest at most 64 deep")
+        child = self._child()
+        for key, entry in value.items():
+            child._insert(_as_path(key), entry, path, replace=False)
+        return child
+
+    def _child(self) -> TensorDict:
+        child = object.__new__(TensorDict)
+        child._data, child._shape, child._device, child._static = {}, self._shape, self._device, NO_STATIC
+        return child
+
+    def _insert(self, key: Path, value: Any, path: Path, replace: bool) -> None:
+        name, place = key[0], (*path, key[0])
+        if len(key) == 1:
+            if name in self._data and not replace:
+                raise KeyError(f"{describe(place)} is given twice")
+            leaf = self._convert(value, place)
+            check_fit(leaf, self._shape, self._device, place)
+            self._data[name] = leaf
+            return
+        child = self._data[name] if name in self._data else self._child()
+        if not isinstance(child, TensorDict):
+            raise KeyError(f"cannot set {describe(path + key)}: {describe(place)} is a {type(child).__name__}")
+        if isinstance(value, (Tensor, Node)) and child._device is None:
+            check_fit(value, self._shape[:0], self._device, path + key)
+        child._insert(key[1:], value, place, replace)
+        self._data[name] = child
+
+    def _find(self, path: Path) -> Any:
+        """The leaf at `path`, which may lead into any kind of container."""
+        leaf: Any = self
+        for depth, name in enumerate(path):
+            table = leaf._data if isinstance(leaf, Node) else {}
+            if name not in table:
+                raise KeyError(f"{describe(path)} is missing: {describe(path[:depth])} has {list(table)}")
+            leaf = table[name]
+        return leaf
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is str and index in self._data:
+            leaf = self._data[index]
+            return leaf if isinstance(leaf, Tensor) else _entry(leaf)
+        if isinstance(index, (str, tuple)) and _is_key(index):
+            return _entry(self._find(_as_path(index)))
+        return super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if _is_key(index):
+            self._insert(_as_path(index), value, (), replace=True)
+        else:
+            super().__setitem__(index, value)
+
+    def __delitem__(self, key: Key) -> None:
+        path = _as_path(key)
+        self._find(path)
+        parent = self._find(path[:-1])
+        if not isinstance(parent, TensorDict):
+            raise KeyError(f"cannot remove {describe(path)} from a {type(parent).__name__}")
+        del parent._data[path[-1]]
+
+    def __contains__(self, key: object) -> bool:
+        if not _is_key(key):
+            return False
+        leaf: Any = self
+        for name in _as_path(key):
+            if not isinstance(leaf, Node) or name not in leaf._data:
+                return False
+            leaf = leaf._data[name]
+        return True
+
+    def keys(self) -> Any:
+        return self._data.keys()
+
+    def values(self) -> list[Any]:
+        return [_entry(leaf) for leaf in self._data.values()]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, _entry(leaf)) for key, leaf in self._data.items()]
+
+    def get(self, key: Key, default: Any = None) -> Any:
+        return self[key] if _as_path(key) in self else default
+
+    def pop(self, key: Key, default: Any = _REQUIRED) -> Any:
+        if default is not _REQUIRED and key not in self:
+            return default
+        value = self[_as_path(key)]
+        del self[key]
+        return value
+
+    def update(self, other: Mapping[Any, Any] | TensorDict | None = None, /, **entries: Any) -> Self:
+        """Set many keys, all or none. Nested TensorDicts are merged, and other leaves replaced."""
+        for target in (self.copy(), self):  # The rehearsal raises whatever the real thing would.
+            for table in (other or {}, entries):
+                target._merge(table, ())
+        return self
+
+    def _merge(self, other: Mapping[Any, Any] | TensorDict, path: Path) -> None:
+        for key, value in list((other._data if isinstance(other, TensorDict) else other).items()):
+            place = path + _as_path(key)
+            if isinstance(value, (Mapping, TensorDict)) and isinstance(self.get(place), TensorDict):
+                self._merge(value, place)
+            else:
+                self._insert(place, value, (), replace=True)
+
+    def like(self, data: Mapping[Any, Any], device: DeviceLike | None = None) -> Self:
+        """Other entries in a TensorDict of this class and batch shape, and by default of this device."""
+        new = self._new({}, self._shape)
+        if device is not None:
+            new._device = as_device(device)
+        for key, value in data.items():
+            new._insert(_as_path(key), value, (), replace=False)
+        return new
+
+    def select(self, *keys: Key) -> Self:
+        """Just these keys. The tensors are shared."""
+        new = self._new({}, self._shape)
+        for path in map(_as_path, keys):
+            leaf, source, target = self._find(path), self, new
+            for name in path[:-1]:
+                source = source._data[name]
+                if not isinstance(source, TensorDict):
+                    raise KeyError(f"cannot select {describe(path)} out of a {type(source).__name__}")
+                target = target._data.setdefault(name, source._new({}, source._shape))
+            target._data[path[-1]] = leaf if isinstance(leaf, Tensor) else leaf.copy()
+        return new
+
+    def exclude(self, *keys: Key) -> Self:
+        """All but these keys. The tensors are shared."""
+        new = self.copy()
+        for key in keys:
+            self._find(_as_path(key))
+            if key in new:
+                del new[key]
+        return new
+
+    def rename(self, mapping: Mapping[Any, Key]) -> Self:
+        """The same leaves under new keys. All are renamed at once, so two names can be swapped."""
+        source, new = self.copy(), self.exclude(*mapping)
+        moved = {_as_path(old): _as_path(name) for old, name in mapping.items()}
+        for old, name in moved.items():
+            new._insert(name, source._find(old), (), replace=False)
+        order = [moved.get((key,), (key,))[0] for key in self._data]
+        new._data = {key: new._data[key] for key in (*order, *new._data) if key in new._data}
+        return new
+
+    def _flat_items(self, path: Path) -> Iterator[tuple[Path, Any]]:
+        for key, leaf in self._data.items():
+            if isinstance(leaf, TensorDict) and leaf._data:
+                yield from leaf._flat_items((*path, key))
+            else:
+                yield (*path, key), leaf
+
+    def flatten_keys(self, separator: str = ".") -> Self:
+        """Nested TensorDicts as one level, with joined keys. Other containers stay whole."""
+        new = self._new({}, self._shape)
+        for path, leaf in self.copy()._flat_items(()):
+            new._insert((separator.join(path),), leaf, (), replace=False)
+        return new
+
+    def unflatten_keys(self, separator: str = ".") -> Self:
+        """The inverse of `flatten_keys`."""
+        new = self._new({}, self._shape)
+        for key, leaf in self.copy()._data.items():
+            new._insert(tuple(key.split(separator)), leaf, (), replace=False)
+        return new
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain nested dicts. Containers other than TensorDicts stay as they are."""
+        return {key: value.to_dict() if isinstance(value, TensorDict) else value for key, value in self.items()}
