@@ -1,0 +1,1 @@
+"""The families, in groups that share their mathematics."""

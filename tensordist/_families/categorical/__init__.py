@@ -1,0 +1,3 @@
+"""Choices among classes."""
+
+__all__: list[str] = []

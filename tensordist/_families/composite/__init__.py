@@ -1,0 +1,3 @@
+"""Distributions made of other distributions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Families whose distribution functions are elementary."""
+
+__all__: list[str] = []

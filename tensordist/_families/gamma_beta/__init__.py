@@ -1,0 +1,3 @@
+"""Families built on the gamma and beta functions."""
+
+__all__: list[str] = []

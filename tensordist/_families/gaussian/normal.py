@@ -1,0 +1,68 @@
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._distribution import TensorDistribution
+from tensordist.special._elementary import HALF_LOG_TWO_PI
+from tensordist.special._normal import normal_cdf, normal_icdf, normal_log_cdf
+
+
+class Normal(TensorDistribution):
+    """The density exp(-z**2 / 2) / (scale * sqrt(2 pi)), with z = (x - loc) / scale.
+
+    >>> tensordist.Normal(0.0, 1.0).log_cdf(-200.0)
+    tensor(-20006.2168)
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    _support = constraints.real
+    _log_prob_covers_outside = True
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return torch.addcmul(self.loc, self._normal(shape, generator), self.scale)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        scale = compact(self.scale)
+        z = (value - self.loc) / scale
+        return torch.addcmul(-HALF_LOG_TWO_PI - scale.log(), z, z, value=-0.5)
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return normal_cdf((value - self.loc) / self.scale)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return normal_cdf((self.loc - value) / self.scale)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return normal_log_cdf((value - self.loc) / self.scale)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return normal_log_cdf((self.loc - value) / self.scale)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, normal_icdf(value), self.scale)
+
+    def _mean(self) -> Tensor:
+        return self.loc
+
+    _mode = _median = _mean
+
+    def _stddev(self) -> Tensor:
+        return self.scale
+
+    def _variance(self) -> Tensor:
+        return self.scale.square()
+
+    def _entropy(self) -> Tensor:
+        return self.scale.log() + (0.5 + HALF_LOG_TWO_PI)
+
+
+@register_kl(Normal, Normal)
+def _normal_normal(p: Normal, q: Normal) -> Tensor:
+    # The log of each scale, not of their squared ratio, which underflows.
+    log_ratio = p.scale.log() - q.scale.log()
+    shift = (p.loc - q.loc) / q.scale
+    return 0.5 * (torch.expm1(2 * log_ratio) + shift * shift) - log_ratio

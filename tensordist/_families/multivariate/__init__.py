@@ -1,0 +1,3 @@
+"""Distributions of vectors and matrices."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Continuous relaxations of discrete families."""
+
+__all__: list[str] = []

@@ -1,0 +1,67 @@
+"""Questions about constraints: what meets them, where they end, and a point inside."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+HALF = (torch.float16, torch.bfloat16)
+_MATRICES = ("_LowerCholesky", "_CorrCholesky", "_PositiveDefinite", "_PositiveSemidefinite")
+
+
+def innermost(constraint: Any) -> Any:
+    while isinstance(constraint, constraints.independent):
+        constraint = constraint.base_constraint
+    return constraint
+
+
+def satisfies(constraint: Any, value: Tensor) -> Tensor:
+    """`constraint.check(value)`, allowing for the rounding of the value's dtype."""
+    if isinstance(constraint, constraints.independent):
+        dims, inner = constraint.reinterpreted_batch_ndims, satisfies(constraint.base_constraint, value)
+        return inner.flatten(-dims).all(-1) if dims else inner
+    if isinstance(constraint, type(constraints.simplex)) and value.is_floating_point():
+        # torch allows 1e-6 whatever the dtype and length, which half precision cannot meet.
+        summing_error = 2 * torch.finfo(torch.float32).eps * math.sqrt(value.shape[-1])
+        slack = max(1e-6, summing_error, 2 * torch.finfo(value.dtype).eps)
+        total = value.sum(-1, dtype=torch.promote_types(value.dtype, torch.float32))
+        return (value >= 0).all(-1) & ((total - 1).abs() < slack)
+    if value.dtype in HALF and type(constraint).__name__.startswith("_Positive"):
+        value = value.float()
+    return constraint.check(value)  # type: ignore[no-any-return]
+
+
+def bounds(constraint: Any) -> tuple[Any, Any]:
+    """The ends of a scalar support, as numbers or tensors."""
+    if isinstance(constraint, type(constraints.boolean)):
+        return 0, 1
+    return getattr(constraint, "lower_bound", -math.inf), getattr(constraint, "upper_bound", math.inf)
+
+
+def interior_point(constraint: Any, like: Tensor) -> Any:
+    """A number or tensor in the support. Formulas see it in place of values outside, so no NaN arises."""
+    constraint = innermost(constraint)
+    name = type(constraint).__name__
+    if name in _MATRICES:
+        return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+    if name == "_Simplex":
+        return 1 / like.shape[-1]
+    if name == "_OneHot":
+        return (torch.arange(like.shape[-1], device=like.device) == 0).to(like.dtype)
+    lower, upper = (end.detach() if isinstance(end, Tensor) else end for end in bounds(constraint))
+    if constraint.is_discrete:
+        return lower if isinstance(lower, Tensor) or math.isfinite(lower) else 0
+    if not isinstance(lower, Tensor) and not isinstance(upper, Tensor):
+        if math.isinf(lower):
+            return 0.0 if math.isinf(upper) else upper - 1 - abs(upper)
+        return lower + 1 + abs(lower) if math.isinf(upper) else lower / 2 + upper / 2
+    above = lower + 1 + abs(lower)
+    if not isinstance(upper, Tensor) and math.isinf(upper):
+        return above
+    middle, below = lower / 2 + upper / 2, upper - 1 - abs(upper)
+    one_sided = torch.where(middle > 0, above, below)
+    return torch.where(middle.isinf(), one_sided, middle.nan_to_num(0.0))

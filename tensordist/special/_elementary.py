@@ -1,0 +1,27 @@
+"""Elementary functions whose plain forms lose digits or send NaN into gradients."""
+
+import math
+
+import torch
+from torch import Tensor
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def safe_log(x: Tensor) -> Tensor:
+    """log(x), with a zero gradient at 0, where the infinite one would meet a zero and make NaN."""
+    zero = x == 0
+    return x.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
+
+
+def log1mexp(x: Tensor) -> Tensor:
+    """log(1 - exp(x)) for x <= 0. Either form alone loses every digit at one end."""
+    near_zero = x > -math.log(2)
+    near = safe_log(-torch.expm1(x.masked_fill(~near_zero, -1)))
+    return torch.where(near_zero, near, torch.log1p(-x.masked_fill(near_zero, -1).exp()))
+
+
+def log_of_tail(tail: Tensor, other_tail: Tensor) -> Tensor:
+    """The log of a probability, given its complement too: near 1, only the complement has the digits."""
+    small = tail < 0.5
+    return torch.where(small, safe_log(tail), torch.log1p(-other_tail.masked_fill(small, 0)))
