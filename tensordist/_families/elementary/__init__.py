@@ -1,3 +1,6 @@
-"""Families whose distribution functions are elementary."""
+"""The univariate families whose cdf and quantiles are elementary functions."""
 
-__all__: list[str] = []
+from tensordist._families.elementary.exponential import Exponential
+from tensordist._families.elementary.uniform import Uniform
+
+__all__ = ["Exponential", "Uniform"]

@@ -1,0 +1,62 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import Inverted
+from tensordist.special._log_hazard import log_cdf_at_log_hazard
+from tensordist.special._near_zero import expm1mx, precise_log_ratio
+
+
+class Exponential(Inverted):
+    """The density rate * exp(-rate * x), for x >= 0.
+
+    >>> tensordist.Exponential(2.0).log_survival(100.0)
+    tensor(-200.)
+    """
+
+    rate: Parameter = parameter(constraints.positive)
+    _support = constraints.nonnegative
+    _log_prob_covers_outside = True
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._exponential(shape, generator) / self.rate
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        scores = torch.addcmul(compact(self.rate).log(), self.rate, value.clamp(min=0), value=-1)
+        return scores.masked_fill(value < 0, -math.inf)
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return -torch.expm1(self._log_survival(value))
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return log_cdf_at_log_hazard(self.rate.log() + value.log(), self.rate * value)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return -self.rate * value
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return -torch.log1p(-value) / self.rate
+
+    def _mean(self) -> Tensor:
+        return self.rate.reciprocal()
+
+    _stddev = _mean
+
+    def _variance(self) -> Tensor:
+        return self._mean().square()
+
+    def _mode(self) -> Tensor:
+        return torch.zeros_like(self.rate)
+
+    def _entropy(self) -> Tensor:
+        return 1 - self.rate.log()
+
+
+@register_kl(Exponential, Exponential)
+def _exponential_exponential(p: Exponential, q: Exponential) -> Tensor:
+    return expm1mx(precise_log_ratio(q.rate, p.rate))

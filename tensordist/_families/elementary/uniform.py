@@ -1,0 +1,73 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._distribution import TensorDistribution
+
+
+class Uniform(TensorDistribution):
+    """The density 1 / (high - low) from `low` to `high`, both included.
+
+    >>> tensordist.Uniform(1.0, 5.0).cdf(2.0)
+    tensor(0.2500)
+    """
+
+    low: Parameter = parameter(constraints.dependent(is_discrete=False, event_dim=0))
+    high: Parameter = parameter(constraints.dependent(is_discrete=False, event_dim=0))
+    _log_prob_covers_outside = True
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
+
+    def _check_values(self) -> None:
+        self._require(self.low.isfinite(), "low", "-inf < low < inf")
+        self._require(self.high.isfinite(), "high", "-inf < high < inf")
+        self._require(self.low < self.high, "low", "low < high")
+
+    def _width(self) -> Tensor:
+        return self.high - self.low
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._icdf(self._uniform(shape, generator))
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        low, high = compact(self.low), compact(self.high)
+        inside = value.clamp(self.low, self.high) == value
+        return torch.where(inside, -(high - low).log(), value.detach().clamp(max=-math.inf))
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return (value - self.low) / self._width()
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return (self.high - value) / self._width()
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return torch.lerp(self.low, self.high, value)
+
+    def _mean(self) -> Tensor:
+        return 0.5 * self.low + 0.5 * self.high
+
+    _mode = _median = _mean
+
+    def _stddev(self) -> Tensor:
+        return self._width() / math.sqrt(12)
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _entropy(self) -> Tensor:
+        return self._width().log()
+
+
+@register_kl(Uniform, Uniform)
+def _uniform_uniform(p: Uniform, q: Uniform) -> Tensor:
+    # The margins keep their digits where the two widths round to the same number.
+    below, above = p.low - q.low, q.high - p.high
+    exceeds = (below < 0) | (above < 0)
+    return torch.log1p((below + above).masked_fill(exceeds, 0) / p._width()).masked_fill(exceeds, math.inf)

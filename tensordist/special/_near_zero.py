@@ -1,0 +1,40 @@
+"""Elementary functions near a point where their plain forms cancel, in value or in gradient."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tensordist.special._stirling import log_ratio, polynomial
+
+_EXPREL_SERIES = tuple(1 / math.factorial(n + 1) for n in range(12))
+_LOG1P_SERIES = tuple((-1) ** n / (n + 1) for n in range(9))
+
+
+def precise_log_ratio(x: Tensor, y: Tensor) -> Tensor:
+    """`log(x / y)` for positive x and y, with all its digits however close they are."""
+    near = x.detach().clamp(0.5 * y.detach(), 2 * y.detach())  # It cancels, so it needs no gradient.
+    return torch.log1p((near - y) / y) + log_ratio(x, near)
+
+
+def expm1mx(x: Tensor) -> Tensor:
+    """`exp(x) - 1 - x`, which is never negative."""
+    near = x.clamp(-0.2, 0.2)
+    series = near * near * polynomial(near, _EXPREL_SERIES[1 : 12 if x.dtype == torch.float64 else 6])
+    return torch.where(x.abs() < 0.1, series, x.expm1() - x)
+
+
+def expm1_over(factor: Tensor, x: Tensor) -> Tensor:
+    """`expm1(factor * x) / factor`. It is x at factor 0, and its gradient in the factor is smooth there."""
+    product = factor * x
+    is_small = product.abs() < 0.01
+    series = polynomial(product.clamp(-1, 1), _EXPREL_SERIES[: 8 if x.dtype == torch.float64 else 4])
+    return torch.where(is_small, x * series, product.expm1() / (factor + is_small * (factor == 0)))
+
+
+def log1p_over(factor: Tensor, x: Tensor) -> Tensor:
+    """`log1p(factor * x) / factor`, the inverse of `expm1_over`. A product that rounds to -1 is kept above it."""
+    product = (factor * x).clamp(min=torch.finfo(x.dtype).eps / 2 - 1)
+    is_small = product.abs() < 0.01
+    series = polynomial(product.clamp(max=1), _LOG1P_SERIES[: 9 if x.dtype == torch.float64 else 4])
+    return torch.where(is_small, x * series, product.log1p() / (factor + is_small * (factor == 0)))
