@@ -1,3 +1,6 @@
 """Choices among classes."""
 
-__all__: list[str] = []
+from tensordist._families.categorical.categorical import Categorical
+from tensordist._families.categorical.one_hot import OneHotCategorical, OneHotCategoricalStraightThrough
+
+__all__ = ["Categorical", "OneHotCategorical", "OneHotCategoricalStraightThrough"]

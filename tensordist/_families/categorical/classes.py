@@ -1,0 +1,158 @@
+"""What the families over classes share: weights as probs or logits, masks and uniform mixing."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Size, Tensor
+from torch.distributions import constraints
+
+from containers.checks import MismatchError
+from tensordist._declarations import Parameter, parameter
+from tensordist._distribution import TensorDistribution
+from tensordist.special._class_tables import table_entropy, table_kl
+from tensordist.special._elementary import safe_log
+
+_WEIGHTS = constraints.independent(constraints.nonnegative, 1)
+
+
+def probs_parameter() -> Any:
+    return parameter(constraints.simplex, 1, default=None, form_of="logits", accepts=_WEIGHTS, computed=True)
+
+
+def logits_parameter() -> Any:
+    return parameter(constraints.real_vector, 1, default=None, computed=True)
+
+
+def mask_parameter() -> Any:
+    allowed = constraints.independent(constraints.boolean, 1)
+    return parameter(allowed, 1, default=True, kw_only=True, accepts=constraints.dependent, floating=False)
+
+
+def weights_of(twin: Any) -> dict[str, Any]:
+    """The `probs` or `logits` argument of one of torch's classes that wrap a Categorical."""
+    inner = vars(twin._categorical)
+    given = next(name for name in inner if name in ("probs", "logits"))
+    return {given: inner[given]}
+
+
+def with_uniform(probs: Tensor, share: Tensor, mask: Tensor | None) -> Tensor:
+    """`probs` with `share` of each row's mass spread evenly over the allowed classes."""
+    share = share.unsqueeze(-1)
+    if mask is None:
+        return torch.addcmul(share / probs.shape[-1], probs, 1 - share)
+    allowed = mask.to(probs.dtype)
+    return torch.addcmul(allowed * (share / allowed.sum(-1, keepdim=True)), probs, 1 - share)
+
+
+class OverClasses(TensorDistribution):
+    """A family whose first vector parameter has one entry per class. It is stored as it was given."""
+
+    @property
+    def _table(self) -> Tensor:
+        table: Tensor = self._data["logits" if "logits" in self._data else "probs"]
+        return table
+
+    @property
+    def param_shape(self) -> Size:
+        return self._table.shape
+
+    @property
+    def _num_events(self) -> int:
+        return self._table.shape[-1]
+
+    def _allowed(self, table: Tensor, otherwise: float = -math.inf) -> Tensor:
+        mask = self._data.get("mask")
+        return table if mask is None else torch.where(mask, table, otherwise)
+
+    def _probs(self) -> Tensor:
+        data = self._data
+        if "logits" in data:
+            probs = self._allowed(data["logits"]).softmax(-1)
+        else:
+            weights = self._allowed(data["probs"], 0.0)
+            probs = weights / weights.sum(-1, keepdim=True)
+        return with_uniform(probs, data["unimix"], data.get("mask")) if "unimix" in data else probs
+
+    def _log_probs(self) -> Tensor:
+        data = self._data
+        if "logits" not in data:
+            return safe_log(self._probs())
+        log_probs = self._allowed(data["logits"]).log_softmax(-1)
+        if "unimix" not in data:
+            return log_probs
+        # A mixed probability is this small only where nothing was mixed in, and there the logits know better.
+        mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
+        return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
+
+    def _derive(self, name: str) -> Any:
+        if name in ("probs", "logits"):
+            return self._summary("_probs" if name == "probs" else "_log_probs")
+        return super()._derive(name)
+
+    def _stored_form(self, name: str) -> Any:
+        if name == "logits":
+            return safe_log(self._data["probs"])
+        if name == "probs":
+            return self._allowed(self._data["logits"]).softmax(-1)
+        return super()._stored_form(name)
+
+    def _check_shapes(self) -> None:
+        if self._table.shape[-1] == 0:
+            raise MismatchError(
+                f"{type(self).__name__} needs at least one class, got {tuple(self.param_shape)}"
+            )
+        mask = self._data.get("mask")
+        if mask is not None and mask.dtype is not torch.bool:
+            raise TypeError(
+                f"{type(self).__name__}: mask must be bool, with True = allowed, got {mask.dtype}"
+            )
+
+    def _check_length(self, value: Tensor) -> None:
+        """Refuse a vector of another length, which might broadcast and be scored even with validation off."""
+        if value.shape[-1:] != self._family_event_shape():
+            raise ValueError(
+                f"{type(self).__name__}: expected a value that ends with the event shape "
+                f"{tuple(self.event_shape)}, got shape {tuple(value.shape)}"
+            )
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        if "mask" in self._data:
+            self._require(self._data["mask"].any(-1), "mask", "'at least one class is allowed'")
+        if "probs" in self._data:
+            largest = self._allowed(self._data["probs"].detach(), 0.0).amax(-1)
+            holds = (largest > 0) & (largest < math.inf)
+            self._require(holds, "probs", "'an allowed class is above 0, and none is inf'")
+        elif "logits" in self._data:
+            holds = self._allowed(self._data["logits"].detach()).amax(-1).isfinite()
+            self._require(holds, "logits", "'an allowed class is above -inf, and none is inf'")
+
+
+class OneOfClasses(OverClasses):
+    """One draw among the classes, however it is written."""
+
+    def _entropy(self) -> Tensor:
+        return table_entropy(self._log_probs())
+
+
+class WeightedChoice(OneOfClasses):
+    """The parameters of the plain categorical families."""
+
+    probs: Parameter = probs_parameter()
+    logits: Parameter = logits_parameter()
+    mask: Parameter = mask_parameter()
+    unimix: Parameter = parameter(constraints.unit_interval, default=0.0, kw_only=True)
+
+
+def same_classes(p: OverClasses, q: OverClasses) -> None:
+    if p._num_events != q._num_events:
+        raise ValueError(
+            f"a KL needs equal numbers of classes, got {p._num_events} for {type(p).__name__} "
+            f"and {q._num_events} for {type(q).__name__}"
+        )
+
+
+def classes_kl(p: OverClasses, q: OverClasses) -> Tensor:
+    same_classes(p, q)
+    return table_kl(p._log_probs(), q._log_probs())

@@ -1,0 +1,79 @@
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+from typing_extensions import Self
+
+from kl_registry import register_kl
+from tensordist._families.categorical.classes import WeightedChoice, classes_kl, weights_of
+from tensordist.special._class_tables import complement, draw_classes, one_hot, pick
+
+# A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
+_ONE_HOT_SLACK = 1e-6
+
+
+class OneHotCategorical(WeightedChoice):
+    """A `Categorical` whose draw k is written as the vector with a 1 at k and 0 elsewhere.
+
+    >>> tensordist.OneHotCategorical(probs=torch.tensor([1.0, 0.0]), unimix=0.2).mean
+    tensor([0.9000, 0.1000])
+    """
+
+    _support = constraints.one_hot
+    _log_prob_covers_outside = True
+
+    def _family_event_shape(self) -> Size:
+        return self._table.shape[-1:]
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        probs = self._probs()
+        return one_hot(draw_classes(probs, shape, generator), probs)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        self._check_length(value)
+        value = value.detach()
+        peak, index = value.max(-1)
+        flaw = (peak - 1).abs() + (value.abs().sum(-1) - 1).abs()
+        return torch.where(flaw < _ONE_HOT_SLACK, pick(self._log_probs(), index), flaw.clamp(max=-math.inf))
+
+    def _enumerate_support(self) -> Tensor:
+        return torch.eye(self._num_events, dtype=self.dtype, device=self._table.device)
+
+    def _mean(self) -> Tensor:
+        return self._probs()
+
+    def _variance(self) -> Tensor:
+        probs = self._probs()
+        return probs * complement(probs)
+
+    def _mode(self) -> Tensor:
+        probs = self._probs()
+        return one_hot(probs.argmax(-1), probs)
+
+    @classmethod
+    def _from_torch(cls, twin: Any) -> Self:
+        return cls(**weights_of(twin), validate_args=vars(twin).get("_validate_args"))
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    """A `OneHotCategorical` whose `rsample` is exactly one-hot and has the gradient of `probs`.
+
+    That gradient is biased: it is the estimator of Bengio, Léonard and Courville (2013).
+
+    >>> logits = torch.zeros(2, requires_grad=True)
+    >>> draw = tensordist.OneHotCategoricalStraightThrough(logits=logits).rsample()
+    >>> torch.autograd.grad(draw[0], logits)[0]
+    tensor([ 0.2500, -0.2500])
+    """
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        probs = self._probs()
+        fixed = probs.detach()
+        index = draw_classes(fixed, shape, generator).unsqueeze(-1)
+        zeros = (probs - fixed).expand(*shape, -1)
+        return zeros.scatter_add(-1, index, fixed.new_ones(()).expand(index.shape))
+
+
+register_kl(OneHotCategorical, OneHotCategorical)(classes_kl)

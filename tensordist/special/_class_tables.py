@@ -1,0 +1,101 @@
+"""Drawing from, looking up and comparing tables that hold one number per class along their last dimension."""
+
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+
+_BLOCK = 256
+# Below this every float's exp is zero, so a floor here changes no product with a probability.
+_LOG_ZERO = -1000.0
+
+
+def pick(table: Tensor, index: Tensor) -> Tensor:
+    """`table[..., index]` row by row, where `index` broadcasts with the rows."""
+    rows = table.shape[:-1]
+    if index.shape == rows:
+        return table.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+    # Gathering from an expanded table would cost a whole row per index in the backward pass.
+    starts = torch.arange(math.prod(rows), device=table.device).view(rows) * table.shape[-1]
+    places = starts + index
+    return table.reshape(-1).index_select(0, places.reshape(-1)).view(places.shape)
+
+
+def search(table: Tensor, levels: Tensor, right: bool = False) -> Tensor:
+    """`torch.searchsorted` in each row, where `levels` broadcasts with the rows."""
+    levels = torch.broadcast_tensors(levels, table[..., 0])[0]
+    extra = levels.ndim - table.ndim + 1
+    rows = levels.shape[extra:]
+    queries = levels.reshape(math.prod(levels.shape[:extra]), *rows).movedim(0, -1).contiguous()
+    found = torch.searchsorted(table.expand(*rows, -1).contiguous(), queries, right=right)
+    return found.movedim(-1, 0).reshape(levels.shape)
+
+
+def draw_classes(weights: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    """Indices of `shape`, which ends with the rows' shape, in proportion to non-negative `weights`."""
+    extra = len(shape) - weights.ndim + 1
+    if extra:
+        draws = draw_along_rows(weights, math.prod(shape[:extra]), generator)
+        return draws.movedim(-1, 0).contiguous().view(shape)
+    if weights.shape[-1] >= 8 * _BLOCK:
+        return _draw_block_then_class(weights, generator)
+    return draw_along_rows(weights, 1, generator).squeeze(-1)
+
+
+def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
+    """`count` indices for each row, along the last dimension."""
+    # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
+    dtype = torch.float32 if weights.is_mps else torch.float64
+    totals = weights.cumsum(-1, dtype=dtype)
+    shape = (*weights.shape[:-1], count)
+    if generator is None:
+        noise = torch.rand(shape, dtype=dtype, device=weights.device)
+    else:
+        noise = torch.rand(shape, dtype=dtype, device=weights.device, generator=generator)
+    # Each level is in [0, total), and the first sum strictly above it has grown, so its weight is not zero.
+    return torch.searchsorted(totals, noise * totals[..., -1:], right=True)
+
+
+def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
+    """One draw per row in two steps, which spares a vocabulary its long float64 running sum."""
+    classes = weights.shape[-1]
+    blocks = (classes - 1) // _BLOCK
+    whole, rest = weights[..., : blocks * _BLOCK], weights[..., blocks * _BLOCK :]
+    block_weights = torch.cat([whole.unflatten(-1, (blocks, _BLOCK)).sum(-1), rest.sum(-1, keepdim=True)], -1)
+    start = draw_along_rows(block_weights, 1, generator) * _BLOCK
+    members = start + torch.arange(_BLOCK, device=weights.device)
+    within = weights.gather(-1, members.clamp(max=classes - 1)).masked_fill(members >= classes, 0)
+    return (start + draw_along_rows(within, 1, generator)).squeeze(-1)
+
+
+def one_hot(index: Tensor, like: Tensor) -> Tensor:
+    """One-hot rows with the length, dtype and device of those of `like`."""
+    return like.new_zeros(()).expand(*index.shape, like.shape[-1]).scatter(-1, index.unsqueeze(-1), 1.0)
+
+
+def complement(probs: Tensor) -> Tensor:
+    """`1 - probs`. For a near-certain class only the sum of the others has the digits."""
+    dominant = probs > 0.75
+    return torch.where(dominant, probs.masked_fill(dominant, 0).sum(-1, keepdim=True), 1 - probs)
+
+
+def table_entropy(log_probs: Tensor) -> Tensor:
+    # With a floor at the least float instead, a gradient above 1 overflows and meets a zero probability.
+    floored = log_probs.clamp(min=_LOG_ZERO)
+    return -(_exp(floored) * floored).sum(-1)
+
+
+def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal tables keep their digits."""
+    finite_q = log_q.clamp(min=torch.finfo(log_q.dtype).min)
+    # Raising p to exp(-40) q changes no term, and keeps q / p finite.
+    raised_p = log_p.clamp(min=finite_q.detach() - 40)
+    log_ratio = finite_q - raised_p
+    divergence = (_exp(raised_p) * (log_ratio.expm1() - log_ratio)).sum(-1)
+    largest_ratio = (log_p.detach() - log_q.detach()).nan_to_num(0.0, math.inf).amax(-1)
+    return divergence.masked_fill(largest_ratio == math.inf, math.inf)
+
+
+def _exp(x: Tensor) -> Tensor:
+    """`x.exp()`, which on a CPU is some twenty times slower where it underflows, as at every masked class."""
+    return (x * math.log2(math.e)).exp2()
