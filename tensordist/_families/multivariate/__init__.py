@@ -1,3 +1,6 @@
 """Distributions of vectors and matrices."""
 
-__all__: list[str] = []
+from tensordist._families.multivariate.low_rank_multivariate_normal import LowRankMultivariateNormal
+from tensordist._families.multivariate.multivariate_normal import MultivariateNormal
+
+__all__ = ["LowRankMultivariateNormal", "MultivariateNormal"]

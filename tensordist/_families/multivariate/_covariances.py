@@ -1,0 +1,81 @@
+"""Three structures of covariance matrix, with the same few questions answered by each at its own cost.
+
+Each is `factor @ factor.mT + diag(variances)`, where one of the two may be None. `distance(rows)` is the
+sum of the squared Mahalanobis lengths of rows of shape (..., k, n).
+"""
+
+import torch
+from torch import Tensor
+
+from tensordist._families.multivariate._linalg import (
+    cholesky,
+    diagonal,
+    identity_like,
+    invert_tril,
+    multiply_rows,
+    solve_rows,
+    sum_of_squares,
+)
+
+
+class Dense:
+    def __init__(self, tril: Tensor) -> None:
+        self.factor, self.variances = tril, None
+
+    def half_log_det(self) -> Tensor:
+        return diagonal(self.factor).log().sum(-1)
+
+    def distance(self, rows: Tensor) -> Tensor:
+        return sum_of_squares(solve_rows(self.factor, rows))
+
+    def precisions(self) -> Tensor:
+        return invert_tril(self.factor).square().sum(-2)
+
+
+class Diagonal:
+    def __init__(self, scale: Tensor) -> None:
+        self.factor, self.variances, self.scale = None, scale.square(), scale
+
+    def half_log_det(self) -> Tensor:
+        return self.scale.log().sum(-1)
+
+    def distance(self, rows: Tensor) -> Tensor:
+        return sum_of_squares(rows / self.scale.unsqueeze(-2))
+
+    def precisions(self) -> Tensor:
+        return self.variances.reciprocal()
+
+
+class LowRank:
+    """With A = factor / sqrt(variances), a distance is what the columns of [A; I] leave unexplained.
+
+    Woodbury's identity gives it as a difference, which has no digits left when the variances are small.
+    """
+
+    def __init__(self, factor: Tensor, variances: Tensor) -> None:
+        self.factor, self.variances = factor, variances
+        # In float32, I + A.mT @ A loses its I, and is singular if the factor's columns are dependent.
+        self._scaled = (factor * variances.rsqrt().unsqueeze(-1)).double()
+        gram = self._scaled.mT @ self._scaled
+        self._capacitance_tril = cholesky(gram + identity_like(gram))
+
+    def half_log_det(self) -> Tensor:
+        of_capacitance = diagonal(self._capacitance_tril).log().sum(-1).to(self.factor.dtype)
+        return torch.add(of_capacitance, self.variances.log().sum(-1), alpha=0.5)
+
+    def basis(self) -> tuple[Tensor, Tensor]:
+        """The upper and lower blocks of an orthonormal basis for the columns of [A; I]."""
+        lower = invert_tril(self._capacitance_tril).mT
+        return (self._scaled @ lower).to(self.factor.dtype), lower.to(self.factor.dtype)
+
+    def distance(self, rows: Tensor) -> Tensor:
+        upper, lower = self.basis()
+        rows = rows * self.variances.rsqrt().unsqueeze(-2)
+        weights = multiply_rows(upper.mT, rows)
+        return sum_of_squares(rows - multiply_rows(upper, weights)) + sum_of_squares(multiply_rows(lower, weights))
+
+    def precisions(self) -> Tensor:
+        return (1 - self.basis()[0].square().sum(-1)) / self.variances
+
+
+Covariance = Dense | Diagonal | LowRank

@@ -1,0 +1,93 @@
+"""Linear algebra that reads nothing on the host, and copies no matrix for the rows that share it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from tensordist._families.multivariate._sharing import distinct_rows, hides_gradients, needs_gradient
+
+
+def diagonal(matrix: Tensor) -> Tensor:
+    return matrix.diagonal(0, -2, -1)
+
+
+def identity_like(matrix: Tensor) -> Tensor:
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
+def _factor_or_nan(matrix: Tensor) -> Tensor:
+    tril, failure = torch.linalg.cholesky_ex(matrix)
+    return cast(Tensor, tril.masked_fill(failure.bool()[..., None, None], math.nan))
+
+
+class _SharedCholesky(torch.autograd.Function):
+    """One factorisation of a broadcast matrix, whose rows each get their own gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, from_last: bool) -> Tensor:
+        tril = cholesky(distinct_rows(matrix.detach(), 2), from_last).expand(matrix.shape)
+        ctx.from_last = from_last
+        ctx.save_for_backward(tril)
+        return tril
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (tril,) = ctx.saved_tensors
+        inner = (tril.mT @ gradient).tril()
+        inner = (inner + inner.tril(-1).mT) / 2
+        inverse = invert_tril(tril)
+        outer = inverse.mT @ inner @ inverse
+        return outer.flip(-2, -1) if ctx.from_last else outer, None
+
+
+def cholesky(matrix: Tensor, from_last: bool = False) -> Tensor:
+    """The lower factor, all NaN where there is none. `from_last` reverses the coordinates first."""
+    if not hides_gradients() and needs_gradient(matrix) and distinct_rows(matrix, 2) is not matrix:
+        return cast(Tensor, _SharedCholesky.apply(matrix, from_last))
+    return _factor_or_nan(matrix.flip(-2, -1) if from_last else matrix)
+
+
+def invert_tril(tril: Tensor) -> Tensor:
+    return cast(Tensor, torch.linalg.solve_triangular(tril, identity_like(tril), upper=False))
+
+
+def _on_rows(operation: Callable[[Tensor, Tensor], Tensor], matrix: Tensor, rows: Tensor) -> Tensor:
+    """`operation(matrix, rows)` for rows of shape (..., k, n), with all that share a matrix in one block."""
+    if matrix.shape[:-2] == rows.shape[:-2]:
+        return operation(matrix, rows)
+    rows = rows[(None,) * (matrix.ndim - rows.ndim)] if rows.ndim < matrix.ndim else rows
+    if math.prod(matrix.shape[:-2]) == 1:
+        result = operation(matrix.reshape(matrix.shape[-2:]), rows.flatten(0, -2))
+        return result.reshape(rows.shape[:-1] + result.shape[-1:])
+    sizes = (1,) * (rows.ndim - matrix.ndim) + tuple(matrix.shape[:-2])
+    shared = [axis for axis, size in enumerate(sizes) if size == 1]
+    kept = [size for size in sizes if size != 1]
+    places = list(range(len(kept), len(sizes)))
+    rows = rows.movedim(shared, places)
+    result = operation(matrix.reshape(*kept, *matrix.shape[-2:]), rows.flatten(len(kept), -2))
+    return result.unflatten(-2, rows.shape[len(kept) : -1]).movedim(places, shared)
+
+
+def _product(matrix: Tensor, rows: Tensor) -> Tensor:
+    return rows @ matrix.mT
+
+
+def _solution(tril: Tensor, rows: Tensor) -> Tensor:
+    return cast(Tensor, torch.linalg.solve_triangular(tril, rows.mT, upper=False).mT)
+
+
+def multiply_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    """`matrix @ v` for each row v."""
+    return _on_rows(_product, matrix, rows)
+
+
+def solve_rows(tril: Tensor, rows: Tensor) -> Tensor:
+    """`inverse(tril) @ v` for each row v."""
+    return _on_rows(_solution, tril, rows)
+
+
+def sum_of_squares(matrix: Tensor) -> Tensor:
+    return (matrix * matrix).sum((-2, -1))

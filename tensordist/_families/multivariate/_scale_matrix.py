@@ -1,0 +1,56 @@
+"""What the families share whose scale is a `covariance_matrix`, a `precision_matrix` or a `scale_tril`."""
+
+from typing import Any
+
+from torch import Tensor
+
+from containers.checks import MismatchError
+from tensordist._distribution import TensorDistribution
+from tensordist._families.multivariate._linalg import cholesky, invert_tril
+from tensordist._families.multivariate._sharing import distinct_rows, once_per_matrix
+from tensordist._support import HALF, satisfies
+
+
+class ScaleMatrix(TensorDistribution):
+    """A family that declares one parameter of its own, and then the three forms."""
+
+    def _given(self) -> tuple[str, Tensor]:
+        """The form that is stored, and its matrix."""
+        name = list(self._data)[-1]
+        return name, self._data[name]
+
+    def _check_shapes(self) -> None:
+        name, matrix = self._given()
+        if matrix.shape[-2] != matrix.shape[-1]:
+            raise MismatchError(f"{type(self).__name__}: {name} must be square, got shape {tuple(matrix.shape)}")
+
+    def _check_values(self) -> None:
+        for name, leaf in self._data.items():
+            declared = self._declared[name]
+            if leaf.numel():
+                holds = satisfies(declared.accepts, distinct_rows(leaf.detach(), declared.event_rank))
+                self._require(holds, name, declared.accepts)
+
+    def _tril(self) -> Tensor:
+        name, matrix = self._given()
+        if name == "precision_matrix":
+            # Factorising from the last coordinate gives the factor's inverse, so no full matrix is inverted.
+            return invert_tril(cholesky(matrix, from_last=True).flip(-2, -1).mT)
+        return matrix if name == "scale_tril" else cholesky(matrix)
+
+    def _covariance(self) -> Tensor:
+        name, matrix = self._given()
+        if name == "covariance_matrix":
+            return matrix
+        tril = self._tril()
+        return tril @ tril.mT
+
+    @once_per_matrix
+    def _derive(self, name: str) -> Any:
+        working = self.float() if self.dtype in HALF else self
+        if name == "precision_matrix":
+            inverse = invert_tril(working._tril())
+            matrix = inverse.mT @ inverse
+        else:
+            matrix = working._tril() if name == "scale_tril" else working._covariance()
+        return matrix.to(self.dtype).expand(self._full_shape + matrix.shape[-2:])

@@ -1,0 +1,123 @@
+"""Working once on a matrix that many rows share, which is stored as a broadcast (stride 0) view."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from tensordist._parameterized import Parameterized
+
+Formula = TypeVar("Formula", bound=Callable[..., Tensor])
+
+
+def distinct_rows(leaf: Tensor, event_rank: int) -> Tensor:
+    """`leaf` with its broadcast batch dimensions cut to size 1. Its gradient would land on those rows alone."""
+    for axis in range(leaf.ndim - event_rank):
+        if leaf.stride(axis) == 0 and leaf.shape[axis] > 1:
+            leaf = leaf.narrow(axis, 0, 1)
+    return leaf
+
+
+def needs_gradient(leaf: Tensor) -> bool:
+    return leaf.requires_grad and torch.is_grad_enabled()
+
+
+def hides_gradients() -> bool:
+    """Under `vmap` a tensor does not say whether it needs a gradient, so no row may be left out."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def _source(leaf: Tensor) -> Tensor | None:
+    """The tensor of which `leaf` is a plain expansion, so that the sum of its rows' gradients is enough."""
+    if is_compiling() or leaf.grad_fn is None or leaf.grad_fn.name() != "ExpandBackward0":
+        return None
+    source = leaf._base
+    return source if source is not None and source.requires_grad and 0 not in source.stride() else None
+
+
+def _leaves(operands: Sequence[Any]) -> Iterator[Tensor]:
+    for operand in operands:
+        if isinstance(operand, Parameterized):
+            yield from operand._data.values()
+        elif isinstance(operand, Tensor):
+            yield operand
+
+
+def _rebuilt(operand: Any, leaves: Iterator[Tensor]) -> Any:
+    if isinstance(operand, Parameterized):
+        return operand._new({name: next(leaves) for name in operand._data}, operand._shape)
+    return next(leaves) if isinstance(operand, Tensor) else operand
+
+
+class _RowGradients(torch.autograd.Function):
+    """Hands on a result that was computed from the sources of broadcast leaves, not from the leaves.
+
+    A gradient for each row costs a matrix for each row, so the formula is differentiated row by row only
+    when a caller could see those: through `autograd.grad`, `retain_grad` or a hook.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, recipe: Any, *leaves: Tensor) -> Tensor:
+        ctx.recipe = recipe
+        ctx.save_for_backward(*leaves)
+        return result.detach()
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *unused: Any) -> Tensor:
+        return tangent
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        formula, operands, bypassed = ctx.recipe
+        wanted, builds_graph = ctx.needs_input_grad[2:], torch.is_grad_enabled()
+        is_plain_backward = torch.autograd._is_checkpoint_valid() and not builds_graph
+        if is_plain_backward and not any(leaf.retains_grad or leaf._backward_hooks for leaf in bypassed):
+            return gradient, None, *[None] * len(wanted)
+        with torch.enable_grad():
+            # Aliases keep the derivatives partial when one leaf, such as a draw, depends on another.
+            aliases = [leaf.view_as(leaf) for leaf in ctx.saved_tensors]
+            supply = iter(aliases)
+            result = formula(*[_rebuilt(operand, supply) for operand in operands])
+        inputs = [alias for alias, needed in zip(aliases, wanted, strict=True) if needed]
+        found = iter(torch.autograd.grad(result, inputs, gradient, create_graph=builds_graph, allow_unused=True))
+        return None, None, *[next(found) if needed else None for needed in wanted]
+
+
+def _without_repeats(distribution: Parameterized, bypassed: list[Tensor]) -> Parameterized:
+    """Cut back every leaf but the first, which carries the shape. `bypassed` gets those that need gradients."""
+    data, changed = dict(distribution._data), False
+    for name in list(data)[1:]:
+        leaf = data[name]
+        rows = distinct_rows(leaf, max(distribution._declared[name].event_rank, 1))
+        if rows is leaf:
+            continue
+        if needs_gradient(leaf):
+            source = _source(leaf)
+            if source is None:
+                continue
+            rows = source.as_strided(rows.shape, rows.stride(), rows.storage_offset())
+            bypassed.append(leaf)
+        data[name], changed = rows, True
+    return distribution._new(data, distribution._shape) if changed else distribution
+
+
+def once_per_matrix(formula: Formula) -> Formula:
+    """Decorate a deterministic formula, so that the distributions it gets hold each shared matrix once.
+
+    Their leaves then only broadcast to the batch shape, and the formula must return the full shape.
+    """
+
+    @functools.wraps(formula)
+    def shared(*operands: Any) -> Tensor:
+        if hides_gradients():
+            return formula(*operands)
+        bypassed: list[Tensor] = []
+        result = formula(*[_without_repeats(x, bypassed) if isinstance(x, Parameterized) else x for x in operands])
+        if not bypassed or not result.requires_grad:
+            return result
+        return cast(Tensor, _RowGradients.apply(result, (formula, operands, bypassed), *_leaves(operands)))
+
+    return cast(Formula, shared)

@@ -1,0 +1,74 @@
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gaussian.normal import Normal
+from tensordist._families.multivariate._covariances import LowRank
+from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
+from tensordist._families.multivariate._linalg import cholesky, multiply_rows
+from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist._families.multivariate.multivariate_normal import MultivariateNormal
+
+
+class LowRankMultivariateNormal(GaussianVector):
+    """A normal vector with covariance `cov_factor @ cov_factor.mT + diag(cov_diag)`.
+
+    Samples, scores, the entropy and the KL cost time and memory linear in the vector's length.
+
+    >>> tensordist.LowRankMultivariateNormal(torch.zeros(3), torch.ones(3, 1), torch.ones(3)).variance
+    tensor([2., 2., 2.])
+    """
+
+    loc: Parameter = parameter(constraints.real_vector, 1)
+    cov_factor: Parameter = parameter(constraints.independent(constraints.real, 2), 2)
+    cov_diag: Parameter = parameter(constraints.independent(constraints.positive, 1), 1)
+
+    def _structure(self, dtype: torch.dtype) -> LowRank:
+        return LowRank(self.cov_factor.to(dtype), self.cov_diag.to(dtype))
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        length, rank = self.cov_factor.shape[-2:]
+        common = self._normal((*shape, 1, rank), generator)
+        return self._from_noise(common, self._normal((*shape, length), generator))
+
+    @once_per_matrix
+    def _from_noise(self, common: Tensor, own: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, self.cov_diag.sqrt(), own) + multiply_rows(self.cov_factor, common).squeeze(-2)
+
+    @once_per_matrix
+    def _variance(self) -> Tensor:
+        return (self.cov_factor.square().sum(-1) + self.cov_diag).expand(self.loc.shape)
+
+    @property
+    def covariance_matrix(self) -> Tensor:
+        return self._dense("covariance_matrix")
+
+    @property
+    def precision_matrix(self) -> Tensor:
+        return self._dense("precision_matrix")
+
+    @property
+    def scale_tril(self) -> Tensor:
+        return self._dense("scale_tril")
+
+    @once_per_matrix
+    def _dense(self, form: str) -> Tensor:
+        # In float32 a small cov_diag is lost in the sum, which then has no factor.
+        factor, variances = self.cov_factor.double(), self.cov_diag.double()
+        if form == "precision_matrix":
+            explained = LowRank(factor, variances).basis()[0] * variances.rsqrt().unsqueeze(-1)
+            matrix = variances.reciprocal().diag_embed() - explained @ explained.mT
+        else:
+            matrix = factor @ factor.mT + variances.diag_embed()
+        if form == "scale_tril":
+            matrix = cholesky(matrix)
+        return matrix.to(self.dtype).expand(self._full_shape + matrix.shape[-2:])
+
+
+register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)(structured_kl)
+register_kl(LowRankMultivariateNormal, MultivariateNormal)(structured_kl)
+register_kl(MultivariateNormal, LowRankMultivariateNormal)(structured_kl)
+register_kl(LowRankMultivariateNormal, Normal, applies=are_vectors)(structured_kl)
+register_kl(Normal, LowRankMultivariateNormal, applies=are_vectors)(structured_kl)

@@ -1,0 +1,63 @@
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gaussian.normal import Normal
+from tensordist._families.multivariate._covariances import Dense
+from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
+from tensordist._families.multivariate._linalg import diagonal, multiply_rows
+from tensordist._families.multivariate._scale_matrix import ScaleMatrix
+from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist.special._stirling import deviance
+
+
+class MultivariateNormal(ScaleMatrix, GaussianVector):
+    """The law of `loc + scale_tril @ z`, for a vector z of standard normals.
+
+    Give one of `covariance_matrix`, its inverse `precision_matrix` and its lower Cholesky factor
+    `scale_tril`. The first two are factorised on each call, once for all the rows that share a matrix.
+
+    >>> d = tensordist.MultivariateNormal(torch.zeros(5, 2), torch.tensor([[4.0, 2.0], [2.0, 2.0]]))
+    >>> d[0].scale_tril
+    tensor([[2., 0.],
+            [1., 1.]])
+    """
+
+    loc: Parameter = parameter(constraints.real_vector, 1)
+    covariance_matrix: Parameter = parameter(constraints.positive_definite, 2, default=None, form_of="scale_tril")
+    precision_matrix: Parameter = parameter(constraints.positive_definite, 2, default=None, form_of="scale_tril")
+    scale_tril: Parameter = parameter(constraints.lower_cholesky, 2, default=None)
+
+    def _structure(self, dtype: torch.dtype) -> Dense:
+        name, matrix = self._given()
+        working = self if matrix.dtype is dtype else self._new({name: matrix.to(dtype)}, self._shape)
+        return Dense(working._tril())
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._from_noise(self._normal((*shape, 1, self.loc.shape[-1]), generator))
+
+    @once_per_matrix
+    def _from_noise(self, noise: Tensor) -> Tensor:
+        return self.loc + multiply_rows(self._tril(), noise).squeeze(-2)
+
+    @once_per_matrix
+    def _variance(self) -> Tensor:
+        name, matrix = self._given()
+        variances = diagonal(matrix) if name == "covariance_matrix" else self._tril().square().sum(-1)
+        return variances.expand(self.loc.shape)
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+@once_per_matrix
+def _multivariate_multivariate(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    of_p, of_q = p._tril(), Dense(q._tril())
+    # Subtracting the factors before the solve keeps the digits of nearly equal ones.
+    spread = of_q.distance((of_p - of_q.factor).mT) + of_q.distance((p.loc - q.loc).unsqueeze(-2))
+    scale_p, scale_q = diagonal(of_p), diagonal(of_q.factor)
+    return spread / 2 + (deviance(scale_q, scale_p) / scale_q).sum(-1)
+
+
+register_kl(MultivariateNormal, Normal, applies=are_vectors)(structured_kl)
+register_kl(Normal, MultivariateNormal, applies=are_vectors)(structured_kl)
