@@ -56,6 +56,8 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
 
     # True when `_log_prob` itself gives -inf outside the support, with no NaN in its gradients.
     _log_prob_covers_outside: ClassVar[bool] = False
+    # True when the sampler loops until its draws are accepted, so that it cannot be compiled.
+    _samples_by_rejection: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -122,7 +124,10 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
         return draws, self._sum_events(scores)
 
     def _narrowed(self, draws: Tensor) -> Tensor:
-        return self._keep_inside(draws.to(self.dtype)) if draws.is_floating_point() else draws
+        if not draws.is_floating_point():
+            return draws
+        largest = torch.finfo(self.dtype).max
+        return self._keep_inside(draws.clamp(-largest, largest).to(self.dtype))
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         """Move draws that rounding to their dtype has put where the score is not finite."""

@@ -1,3 +1,0 @@
-"""Continuous relaxations of discrete families."""
-
-__all__: list[str] = []
