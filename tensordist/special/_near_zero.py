@@ -29,7 +29,7 @@ def expm1_over(factor: Tensor, x: Tensor) -> Tensor:
     product = factor * x
     is_small = product.abs() < 0.01
     series = polynomial(product.clamp(-1, 1), _EXPREL_SERIES[: 8 if x.dtype == torch.float64 else 4])
-    return torch.where(is_small, x * series, product.expm1() / (factor + is_small * (factor == 0)))
+    return torch.where(is_small, x * series, product.expm1() / torch.where(is_small, 1.0, factor))
 
 
 def log1p_over(factor: Tensor, x: Tensor) -> Tensor:
@@ -37,4 +37,14 @@ def log1p_over(factor: Tensor, x: Tensor) -> Tensor:
     product = (factor * x).clamp(min=torch.finfo(x.dtype).eps / 2 - 1)
     is_small = product.abs() < 0.01
     series = polynomial(product.clamp(max=1), _LOG1P_SERIES[: 9 if x.dtype == torch.float64 else 4])
-    return torch.where(is_small, x * series, product.log1p() / (factor + is_small * (factor == 0)))
+    return torch.where(is_small, x * series, product.log1p() / torch.where(is_small, 1.0, factor))
+
+
+def log_power_of_zero(exponent: Tensor) -> Tensor:
+    """`log(0 ** exponent)`, which is -inf, 0 or inf: a density's factor at an end of its support."""
+    return (exponent.detach() * -math.inf).nan_to_num(0.0, math.inf, -math.inf)
+
+
+def magnitude(x: Tensor) -> Tensor:
+    """`abs(x)` with slope 1 at 0, so that a smooth function built from it keeps its derivatives there."""
+    return torch.where(x < 0, -x, x)

@@ -1,11 +1,16 @@
 """What the families that are sampled by inverting their cdf have in common."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.distributions import Transform, constraints
 
+from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
+from tensordist._torch_twins import from_torch
+from tensordist.special._near_zero import magnitude
 
 EULER_GAMMA = 0.5772156649015329
 
@@ -18,6 +23,11 @@ class Inverted(TensorDistribution):
         noise = self._uniform(shape, generator)
         return noise.clamp(min=torch.finfo(noise.dtype).eps / 4)
 
+    def _centred_uniform(self, shape: Size, generator: Generator | None) -> Tensor:
+        """Noise from (-1/2, 1/2). The extra half step makes the grid of `torch.rand` symmetric."""
+        noise = self._uniform(shape, generator)
+        return noise - (0.5 - torch.finfo(noise.dtype).eps / 4)
+
     def _exponential(self, shape: Size, generator: Generator | None) -> Tensor:
         """Standard exponential noise, finite and above 0."""
         return -self._open_uniform(shape, generator).log()
@@ -26,7 +36,87 @@ class Inverted(TensorDistribution):
         largest = torch.finfo(draws.dtype).max
         return draws.clamp(-largest, largest)
 
+    @property
+    def deterministic_sample(self) -> Tensor:
+        return self._keep_inside(super().deterministic_sample)
+
+
+class TransformedInTorch(Inverted):
+    """torch builds it as a `TransformedDistribution`, and so has these two attributes."""
+
+    @property
+    def base_dist(self) -> Any:
+        return from_torch(self._to_torch().base_dist)  # type: ignore[attr-defined]
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return self._to_torch().transforms  # type: ignore[attr-defined, no-any-return]
+
+
+class Symmetric(Inverted):
+    """A location-scale family that is symmetric about `loc`. It writes the standard form's left half only."""
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    _support = constraints.real
+    _log_prob_covers_outside = True
+
+    def _tail_beyond(self, distance: Tensor) -> Tensor:
+        """The probability below `-distance`, for a distance >= 0."""
+        return self._log_tail_beyond(distance).exp()
+
+    def _log_tail_beyond(self, distance: Tensor) -> Tensor:
+        return self._tail_beyond(distance).log()
+
+    def _distance_at(self, tail: Tensor) -> Tensor:
+        """The inverse of `_tail_beyond`."""
+        raise NotImplementedError
+
+    def _below(self, offset: Tensor) -> Tensor:
+        tail = self._tail_beyond(magnitude(offset) / self.scale)
+        return torch.where(offset < 0, tail, 1 - tail)
+
+    def _log_below(self, offset: Tensor) -> Tensor:
+        log_tail = self._log_tail_beyond(magnitude(offset) / self.scale)
+        return torch.where(offset < 0, log_tail, torch.log1p(-log_tail.exp()))
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self._below(value - self.loc)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return self._below(self.loc - value)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return self._log_below(value - self.loc)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return self._log_below(self.loc - value)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        left = value < 0.5
+        distance = self._distance_at(torch.where(left, value, 1 - value))
+        return torch.addcmul(self.loc, torch.where(left, -distance, distance), self.scale)
+
+    def _median(self) -> Tensor:
+        return self.loc
+
+    _mean = _mode = _deterministic_sample = _median
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
 
 def largest_exponent(like: Tensor) -> float:
     """A cap for the argument of exp. Clamping after an overflow is too late: the gradient is already NaN."""
     return math.log(torch.finfo(like.dtype).max) - 1
+
+
+def least_positive(like: Tensor) -> float:
+    """The least draw above 0. Half precision is scored in float32, where float16's subnormals are normal."""
+    info = torch.finfo(like.dtype)
+    return info.tiny * info.eps if like.dtype is torch.float16 else info.tiny
+
+
+def outside_score(value: Tensor) -> Tensor:
+    """-inf, but NaN stays NaN, so that a fault upstream shows."""
+    return value.detach().clamp(max=-math.inf)

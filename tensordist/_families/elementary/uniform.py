@@ -8,6 +8,7 @@ from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
+from tensordist._families.elementary._base import outside_score
 
 
 class Uniform(TensorDistribution):
@@ -39,7 +40,7 @@ class Uniform(TensorDistribution):
     def _log_prob(self, value: Tensor) -> Tensor:
         low, high = compact(self.low), compact(self.high)
         inside = value.clamp(self.low, self.high) == value
-        return torch.where(inside, -(high - low).log(), value.detach().clamp(max=-math.inf))
+        return torch.where(inside, -(high - low).log(), outside_score(value))
 
     def _cdf(self, value: Tensor) -> Tensor:
         return (value - self.low) / self._width()

@@ -1,0 +1,68 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._families.elementary._base import (
+    Symmetric,
+)
+from tensordist._in_float64 import in_float64
+
+
+class Cauchy(Symmetric):
+    """The density scale / (pi (scale**2 + (x - loc)**2)). Its mean and variance are NaN.
+
+    >>> tensordist.Cauchy(0.0, 1.0).icdf(torch.tensor([0.0, 1e-10]))
+    tensor([       -inf, -3.1831e+09])
+    """
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return torch.addcmul(
+            self.loc, torch.tan(math.pi * self._centred_uniform(shape, generator)), self.scale
+        )
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return log_cauchy_kernel(value - self.loc, self.scale) - math.log(math.pi)
+
+    def _tail_beyond(self, distance: Tensor) -> Tensor:
+        return angle(torch.ones_like(distance), distance) / math.pi
+
+    def _distance_at(self, tail: Tensor) -> Tensor:
+        return quarter_turn_tangent(1 - 2 * tail, 2 * tail)
+
+    def _mean(self) -> Tensor:
+        return torch.full_like(self.loc, math.nan)
+
+    _stddev = _mean
+
+    def _entropy(self) -> Tensor:
+        return self.scale.log() + math.log(4 * math.pi)
+
+
+def log_cauchy_kernel(offset: Tensor, scale: Tensor) -> Tensor:
+    """`log(scale / (scale**2 + offset**2))`, without the squares, which overflow."""
+    return torch.add(compact(scale).log(), torch.hypot(scale, offset).log(), alpha=-2)
+
+
+def angle(rise: Tensor, run: Tensor) -> Tensor:
+    """`atan2` of positive sides. They are scaled first, because its gradient squares them."""
+    size = torch.maximum(rise, run).detach().clamp(max=torch.finfo(run.dtype).max)
+    return torch.atan2(rise / size, run / size)
+
+
+def quarter_turn_tangent(share: Tensor, rest: Tensor) -> Tensor:
+    """`tan(share * pi / 2)`, given `rest = 1 - share` too: near the pole only that has the digits."""
+    return torch.sin(math.pi / 2 * share) / torch.sin(math.pi / 2 * rest)
+
+
+def cauchy_divergence(shift: Tensor | float, p_scale: Tensor, q_scale: Tensor) -> Tensor:
+    unit = 2 * p_scale.sqrt() * q_scale.sqrt()
+    return torch.log1p(((p_scale - q_scale) / unit).square() + (shift / unit).square())
+
+
+@register_kl(Cauchy, Cauchy)
+@in_float64
+def _cauchy_cauchy(p: Cauchy, q: Cauchy) -> Tensor:
+    return cauchy_divergence(p.loc - q.loc, p.scale, q.scale)

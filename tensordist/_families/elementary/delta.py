@@ -1,0 +1,54 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._distribution import TensorDistribution
+from tensordist._families.elementary._base import (
+    outside_score,
+)
+
+
+class Delta(TensorDistribution):
+    """All mass at `value`: `log_prob` is 0 there and -inf elsewhere, and `rsample` passes gradients to it.
+
+    >>> tensordist.Delta(2.0).log_prob(torch.tensor([1.0, 2.0]))
+    tensor([-inf, 0.])
+    """
+
+    value: Parameter = parameter(constraints.real)
+    _support = constraints.real
+    _log_prob_covers_outside = _cdf_covers_ends = True
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self.value.expand(shape).clone()
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return torch.where(value == self.value, 0.0, outside_score(value))
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return torch.where(value >= self.value, 0.0, outside_score(value))
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return torch.where(value < self.value, 0.0, outside_score(value))
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return torch.where((value >= 0) & (value <= 1), self.value, math.nan)
+
+    def _mean(self) -> Tensor:
+        return self.value
+
+    _mode = _median = _mean
+
+    def _entropy(self) -> Tensor:
+        return torch.zeros_like(self.value)
+
+    _variance = _entropy
+
+
+@register_kl(Delta, Delta)
+def _delta_delta(p: Delta, q: Delta) -> Tensor:
+    return q._log_prob(p.value).abs()

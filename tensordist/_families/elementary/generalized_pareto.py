@@ -1,0 +1,125 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import (
+    Inverted,
+    largest_exponent,
+    outside_score,
+)
+from tensordist._in_float64 import in_float64
+from tensordist._support import HALF
+from tensordist.special._elementary_integrals import (
+    damped_reciprocal_integral,
+)
+from tensordist.special._near_zero import (
+    expm1_over,
+    log1p_over,
+    log_power_of_zero,
+    magnitude,
+    precise_log_ratio,
+)
+
+
+class GeneralizedPareto(Inverted):
+    """The law whose survival function is (1 + c z)**(-1 / c), with z = (x - loc) / scale >= 0.
+
+    c is `concentration`. At c = 0 the law is exponential, and for c < 0 it ends at z = -1 / c. The mean is
+    inf unless c < 1, and the variance is NaN unless c < 1/2.
+
+    >>> tensordist.GeneralizedPareto(0.0, 1.0, torch.tensor([-1.0, 0.0, 1.0])).survival(0.5)
+    tensor([0.5000, 0.6065, 0.6667])
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    concentration: Parameter = parameter(constraints.real)
+    _log_prob_covers_outside = True
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.loc, self._end())
+
+    def _end(self) -> Tensor:
+        endless = self.concentration >= 0
+        end = torch.addcdiv(self.loc, self.scale, self.concentration.masked_fill(endless, -1), value=-1)
+        return end.masked_fill(endless, math.inf)
+
+    def _at_hazard(self, hazard: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, expm1_over(self.concentration, hazard), self.scale)
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        hazard = self._exponential(shape, generator)
+        most = largest_exponent(hazard) / self.concentration.detach().clamp(min=1)
+        return self._keep_inside(self._at_hazard(torch.minimum(hazard, most)))
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        draws = super()._keep_inside(draws)
+        with torch.no_grad():
+            end = self._end()
+            if draws.dtype in HALF:  # The support is checked in this dtype, and the score found in float32.
+                end = torch.minimum(end, self.float()._end().to(draws.dtype))
+            kept = torch.minimum(draws, end.nextafter(self.loc))
+        # A draw that rounds onto the end still moves with the parameters.
+        return kept.detach() + (draws - draws.detach()) if draws.requires_grad else kept
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        offset, end, power = value - self.loc, self._end(), self.concentration + 1
+        inside = ((offset > 0) & (value < end)) | (offset == 0)
+        hazard = log1p_over(self.concentration, torch.where(inside, offset, 0.0) / self.scale)
+        edge = torch.where(value == end, log_power_of_zero(power), outside_score(value))
+        return torch.where(inside, -power * hazard, edge) - compact(self.scale).log()
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return -log1p_over(self.concentration, (value - self.loc) / self.scale)
+
+    def log_survival_function(self, value: Tensor) -> Tensor:
+        """torch's name for `log_survival`."""
+        return self.log_survival(value)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return self._at_hazard(-torch.log1p(-value))
+
+    def _mean(self) -> Tensor:
+        diverges = self.concentration >= 1
+        mean = self.loc + self.scale / (1 - self.concentration.masked_fill(diverges, 0))
+        return mean.masked_fill(diverges, math.inf)
+
+    def _variance(self) -> Tensor:
+        diverges = self.concentration >= 0.5
+        concentration = self.concentration.masked_fill(diverges, 0)
+        variance = (self.scale / (1 - concentration)).square() / (1 - 2 * concentration)
+        return variance.masked_fill(diverges, math.nan)
+
+    def _mode(self) -> Tensor:
+        return torch.where(self.concentration < -1, self._end(), self.loc)
+
+    def _deterministic_sample(self) -> Tensor:
+        return self._median()
+
+    def _entropy(self) -> Tensor:
+        return self.scale.log() + self.concentration + 1
+
+
+@register_kl(GeneralizedPareto, GeneralizedPareto)
+@in_float64
+def _generalized_pareto_generalized_pareto(p: GeneralizedPareto, q: GeneralizedPareto) -> Tensor:
+    # By parts, the mean of q's cumulative hazard is its value at p.loc plus the integral of p's survival
+    # function times q's hazard rate. That is taken over p's own cumulative hazard.
+    shift, bounded = p.loc - q.loc, p.concentration < 0
+    offset = (q.scale + q.concentration * shift) / p.scale
+    slope = q.concentration - offset * torch.where(bounded, p.concentration, 0.0)  # Below 0 if q ends first.
+    diverges = (shift < 0) | (slope < 0) | ((slope == 0) & (p.concentration >= 1))
+    shift, offset, slope = (
+        torch.where(diverges, safe, x) for x, safe in ((shift, 0.0), (offset, 1.0), (slope, 1.0))
+    )
+    decay = torch.where(bounded, 1.0, 1 - p.concentration)
+    integral = damped_reciprocal_integral(decay, offset, slope, magnitude(p.concentration))
+    hazard = log1p_over(q.concentration, shift / q.scale) + integral
+    finite = precise_log_ratio(q.scale, p.scale) + (1 + q.concentration) * hazard - (1 + p.concentration)
+    return finite.masked_fill(diverges, math.inf)

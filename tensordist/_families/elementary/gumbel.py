@@ -1,0 +1,84 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import (
+    EULER_GAMMA,
+    TransformedInTorch,
+)
+from tensordist._in_float64 import in_float64
+from tensordist.special._log_hazard import (
+    log_cdf_at_log_hazard,
+    survival_at_log_hazard,
+)
+from tensordist.special._near_zero import (
+    expm1mx,
+)
+
+
+class Gumbel(TransformedInTorch):
+    """The law of maxima, whose cdf is exp(-exp(-z)) with z = (x - loc) / scale.
+
+    >>> tensordist.Gumbel(0.0, 1.0).log_survival(200.0)
+    tensor(-200.)
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    _support = constraints.real
+    _log_prob_covers_outside = True
+
+    def _log_hazard(self, value: Tensor) -> Tensor:
+        """That of the mirrored variable, for which the two tails change places."""
+        return (self.loc - value) / self.scale
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return torch.addcmul(self.loc, self._exponential(shape, generator).log(), self.scale, value=-1)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        log_hazard = self._log_hazard(value).clamp(max=torch.finfo(value.dtype).max)  # Not inf - inf.
+        return log_hazard - log_hazard.exp() - compact(self.scale).log()
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return survival_at_log_hazard(self._log_hazard(value))
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return -self._log_hazard(value).exp()
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return log_cdf_at_log_hazard(self._log_hazard(value))
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, torch.log(-value.log()), self.scale, value=-1)
+
+    def _mean(self) -> Tensor:
+        return self.loc + EULER_GAMMA * self.scale
+
+    def _mode(self) -> Tensor:
+        return self.loc
+
+    def _stddev(self) -> Tensor:
+        return math.pi / math.sqrt(6) * self.scale
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _entropy(self) -> Tensor:
+        return self.scale.log() + (1 + EULER_GAMMA)
+
+
+def gumbel_divergence(shift: Tensor, ratio: Tensor) -> Tensor:
+    """KL(Gumbel(shift, ratio) || Gumbel(0, 1)), as two terms that are never negative."""
+    log_gamma = ratio.lgamma()
+    return expm1mx(log_gamma + ratio.log() - shift) + (log_gamma + EULER_GAMMA * (ratio - 1))
+
+
+@register_kl(Gumbel, Gumbel)
+@in_float64
+def _gumbel_gumbel(p: Gumbel, q: Gumbel) -> Tensor:
+    return gumbel_divergence((p.loc - q.loc) / q.scale, p.scale / q.scale)

@@ -1,0 +1,68 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import (
+    TransformedInTorch,
+)
+from tensordist._families.elementary.cauchy import (
+    angle,
+    cauchy_divergence,
+    log_cauchy_kernel,
+    quarter_turn_tangent,
+)
+from tensordist._in_float64 import in_float64
+
+
+class HalfCauchy(TransformedInTorch):
+    """The density 2 scale / (pi (scale**2 + x**2)), for x >= 0. Its mean and variance are inf.
+
+    >>> tensordist.HalfCauchy(3.0).median
+    tensor(3.)
+    """
+
+    scale: Parameter = parameter(constraints.positive)
+    _support = constraints.nonnegative
+    _log_prob_covers_outside = True
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return torch.tan(math.pi / 2 * self._uniform(shape, generator)) * self.scale
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        scores = log_cauchy_kernel(value.clamp(min=0), self.scale) + math.log(2 / math.pi)
+        return scores.masked_fill(value < 0, -math.inf)
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return angle(value, self.scale) / (math.pi / 2)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return angle(self.scale, value) / (math.pi / 2)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return quarter_turn_tangent(value, 1 - value) * self.scale
+
+    def _mean(self) -> Tensor:
+        return torch.full_like(self.scale, math.inf)
+
+    _variance = _mean
+
+    def _mode(self) -> Tensor:
+        return torch.zeros_like(self.scale)
+
+    def _median(self) -> Tensor:
+        return self.scale
+
+    _deterministic_sample = _median
+
+    def _entropy(self) -> Tensor:
+        return self.scale.log() + math.log(2 * math.pi)
+
+
+@register_kl(HalfCauchy, HalfCauchy)
+@in_float64
+def _half_cauchy_half_cauchy(p: HalfCauchy, q: HalfCauchy) -> Tensor:
+    return cauchy_divergence(0.0, p.scale, q.scale)

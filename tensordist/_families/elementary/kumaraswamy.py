@@ -1,0 +1,102 @@
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import (
+    EULER_GAMMA,
+    TransformedInTorch,
+    least_positive,
+    outside_score,
+)
+from tensordist._in_float64 import in_float64
+from tensordist.special._elementary import log1mexp
+from tensordist.special._elementary_integrals import log_moment_ratio, mean_log_power_gap
+from tensordist.special._log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
+from tensordist.special._near_zero import expm1mx, log_power_of_zero, precise_log_ratio
+from tensordist.special._stirling import log_beta
+
+
+class Kumaraswamy(TransformedInTorch):
+    """The law on [0, 1] whose survival function is (1 - x**concentration1)**concentration0.
+
+    >>> tensordist.Kumaraswamy(2.0, 2.0).survival(0.5)
+    tensor(0.5625)
+    """
+
+    concentration1: Parameter = parameter(constraints.positive)
+    concentration0: Parameter = parameter(constraints.positive)
+    _support = constraints.unit_interval
+    _log_prob_covers_outside = True
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        log_complement = self._open_uniform(shape, generator).log() / self.concentration0
+        return self._keep_inside(torch.exp(log1mexp(log_complement) / self.concentration1))
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return draws.clamp(least_positive(draws), 1 - torch.finfo(draws.dtype).eps / 2)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        a, b = compact(self.concentration1), compact(self.concentration0)
+        inside = (value > 0) & (value < 1)
+        log_value = torch.where(inside, value, 0.5).log()
+        kernel = torch.addcmul((a - 1) * log_value, b - 1, log1mexp(self.concentration1 * log_value))
+        upper_edge = torch.where(value == 1, log_power_of_zero(b - 1), outside_score(value))
+        edge = torch.where(value == 0, log_power_of_zero(a - 1), upper_edge)
+        return torch.where(inside, kernel, edge) + (a.log() + b.log())
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        log_hazard = self.concentration0.log() + log_hazard_at_log_cdf(self.concentration1 * value.log())
+        return log_cdf_at_log_hazard(log_hazard)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return self.concentration0 * log1mexp(self.concentration1 * value.log())
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        log_hazard = torch.log(-torch.log1p(-value)) - self.concentration0.log()
+        return torch.exp(log_cdf_at_log_hazard(log_hazard) / self.concentration1)
+
+    def _log_mean(self) -> Tensor:
+        return self.concentration0.log() + log_beta(1 + self.concentration1.reciprocal(), self.concentration0)
+
+    @in_float64
+    def _mean(self) -> Tensor:
+        return self._log_mean().exp()
+
+    @in_float64
+    def _variance(self) -> Tensor:
+        spread = log_moment_ratio(self.concentration1.reciprocal(), self.concentration0)
+        return -torch.exp(2 * self._log_mean() + spread) * torch.expm1(-spread)
+
+    @in_float64
+    def _stddev(self) -> Tensor:
+        return self._variance().sqrt()
+
+    def _mode(self) -> Tensor:
+        peaked = (self.concentration1 > 1) & (self.concentration0 > 1)
+        a, b = torch.where(peaked, self.concentration1, 2.0), torch.where(peaked, self.concentration0, 2.0)
+        higher_end = (self.concentration1 > self.concentration0).to(a.dtype)
+        return torch.where(peaked, torch.exp(-torch.log1p(a / (a - 1) * (b - 1)) / a), higher_end)
+
+    def _mean_log(self) -> Tensor:
+        """The mean of log(x)."""
+        return -(torch.digamma(self.concentration0 + 1) + EULER_GAMMA) / self.concentration1
+
+    @in_float64
+    def _entropy(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return (b - 1) / b - (a - 1) * self._mean_log() - a.log() - b.log()
+
+
+@register_kl(Kumaraswamy, Kumaraswamy)
+@in_float64
+def _kumaraswamy_kumaraswamy(p: Kumaraswamy, q: Kumaraswamy) -> Tensor:
+    gap = mean_log_power_gap(q.concentration1 / p.concentration1, p.concentration0)
+    return (
+        expm1mx(precise_log_ratio(q.concentration0, p.concentration0))
+        + precise_log_ratio(p.concentration1, q.concentration1)
+        + (p.concentration1 - q.concentration1) * p._mean_log()
+        - (q.concentration0 - 1) * gap
+    )

@@ -1,0 +1,51 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._families.elementary._base import (
+    Symmetric,
+)
+from tensordist._in_float64 import in_float64
+from tensordist.special._near_zero import (
+    expm1mx,
+    magnitude,
+    precise_log_ratio,
+)
+
+
+class Laplace(Symmetric):
+    """The density exp(-|x - loc| / scale) / (2 scale).
+
+    >>> tensordist.Laplace(0.0, 1.0).cdf(-40.0)
+    tensor(2.1242e-18)
+    """
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        noise = self._centred_uniform(shape, generator)
+        return torch.addcmul(self.loc, torch.rsub(noise.abs(), 1, alpha=2).log().copysign(noise), self.scale)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        scale = compact(self.scale)
+        return torch.addcdiv(-math.log(2) - scale.log(), (value - self.loc).abs(), scale, value=-1)
+
+    def _log_tail_beyond(self, distance: Tensor) -> Tensor:
+        return -math.log(2) - distance
+
+    def _distance_at(self, tail: Tensor) -> Tensor:
+        return -torch.log(2 * tail)
+
+    def _stddev(self) -> Tensor:
+        return math.sqrt(2) * self.scale
+
+    def _entropy(self) -> Tensor:
+        return self.scale.log() + (1 + math.log(2))
+
+
+@register_kl(Laplace, Laplace)
+@in_float64
+def _laplace_laplace(p: Laplace, q: Laplace) -> Tensor:
+    distance = magnitude(p.loc - q.loc) / p.scale
+    return expm1mx(precise_log_ratio(p.scale, q.scale)) + expm1mx(-distance) * p.scale / q.scale

@@ -1,0 +1,109 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import (
+    EULER_GAMMA,
+    TransformedInTorch,
+    largest_exponent,
+    least_positive,
+    outside_score,
+)
+from tensordist._families.elementary.gumbel import gumbel_divergence
+from tensordist._in_float64 import in_float64
+from tensordist.special._elementary_integrals import (
+    log_moment_ratio,
+)
+from tensordist.special._log_hazard import (
+    log_cdf_at_log_hazard,
+    survival_at_log_hazard,
+)
+from tensordist.special._near_zero import (
+    log_power_of_zero,
+    precise_log_ratio,
+)
+
+
+class Weibull(TransformedInTorch):
+    """The law whose survival function is exp(-(x / scale)**concentration), for x >= 0.
+
+    >>> tensordist.Weibull(1.0, 2.0).cdf(1e-10)
+    tensor(1.0000e-20)
+    """
+
+    scale: Parameter = parameter(constraints.positive)
+    concentration: Parameter = parameter(constraints.positive)
+    _support = constraints.nonnegative
+    _log_prob_covers_outside = True
+
+    @property
+    def concentration_reciprocal(self) -> Tensor:
+        return self.concentration.reciprocal()
+
+    def _log_hazard(self, value: Tensor) -> Tensor:
+        return self.concentration * precise_log_ratio(value, self.scale)
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        growth = self._exponential(shape, generator).log() / self.concentration
+        return self._keep_inside(self.scale * growth.clamp(max=largest_exponent(growth)).exp())
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return draws.clamp(least_positive(draws), torch.finfo(draws.dtype).max)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        concentration, scale = compact(self.concentration), compact(self.scale)
+        inside, power = (value > 0) & (value < math.inf), concentration - 1
+        growth = precise_log_ratio(torch.where(inside, value, self.scale), scale)
+        kernel = power * growth - torch.exp(concentration * growth)
+        edge = torch.where(value == 0, log_power_of_zero(power), outside_score(value))
+        return torch.where(inside, kernel, edge) + (concentration.log() - scale.log())
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return survival_at_log_hazard(self._log_hazard(value))
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return log_cdf_at_log_hazard(self._log_hazard(value))
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return -self._log_hazard(value).exp()
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return self.scale * torch.exp(torch.log(-torch.log1p(-value)) / self.concentration)
+
+    def _mean(self) -> Tensor:
+        return torch.exp(self.scale.log() + torch.lgamma(1 + self.concentration_reciprocal))
+
+    @in_float64
+    def _variance(self) -> Tensor:
+        return self._mean().square() * log_moment_ratio(self.concentration_reciprocal).expm1()
+
+    @in_float64
+    def _stddev(self) -> Tensor:
+        return self._variance().sqrt()
+
+    def _mode(self) -> Tensor:
+        falls = self.concentration <= 1
+        concentration = self.concentration.masked_fill(falls, 2)
+        return (self.scale * ((concentration - 1) / concentration) ** concentration.reciprocal()).masked_fill(
+            falls, 0
+        )
+
+    def _entropy(self) -> Tensor:
+        return (
+            self.scale.log()
+            - self.concentration.log()
+            + EULER_GAMMA * (1 - self.concentration_reciprocal)
+            + 1
+        )
+
+
+@register_kl(Weibull, Weibull)
+@in_float64
+def _weibull_weibull(p: Weibull, q: Weibull) -> Tensor:
+    # Minus the log of a Weibull variable is a Gumbel one.
+    return gumbel_divergence(-q._log_hazard(p.scale), q.concentration / p.concentration)
