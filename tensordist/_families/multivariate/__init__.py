@@ -1,6 +1,9 @@
 """Distributions of vectors and matrices."""
 
+from tensordist._families.multivariate.lkj_cholesky import LKJCholesky
+from tensordist._families.multivariate.logistic_normal import LogisticNormal
 from tensordist._families.multivariate.low_rank_multivariate_normal import LowRankMultivariateNormal
 from tensordist._families.multivariate.multivariate_normal import MultivariateNormal
+from tensordist._families.multivariate.wishart import Wishart
 
-__all__ = ["LowRankMultivariateNormal", "MultivariateNormal"]
+__all__ = ["LKJCholesky", "LogisticNormal", "LowRankMultivariateNormal", "MultivariateNormal", "Wishart"]

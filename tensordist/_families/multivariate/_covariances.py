@@ -72,7 +72,9 @@ class LowRank:
         upper, lower = self.basis()
         rows = rows * self.variances.rsqrt().unsqueeze(-2)
         weights = multiply_rows(upper.mT, rows)
-        return sum_of_squares(rows - multiply_rows(upper, weights)) + sum_of_squares(multiply_rows(lower, weights))
+        return sum_of_squares(rows - multiply_rows(upper, weights)) + sum_of_squares(
+            multiply_rows(lower, weights)
+        )
 
     def precisions(self) -> Tensor:
         return (1 - self.basis()[0].square().sum(-1)) / self.variances

@@ -91,3 +91,26 @@ def solve_rows(tril: Tensor, rows: Tensor) -> Tensor:
 
 def sum_of_squares(matrix: Tensor) -> Tensor:
     return (matrix * matrix).sum((-2, -1))
+
+
+def factor_if_definite(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether a matrix is symmetric and positive definite, and its factor, which is I where it is not."""
+    plain = matrix.detach()
+    tril, failure = torch.linalg.cholesky_ex(plain)
+    # The tolerance of `constraints.symmetric`, whose own check reads values on the host.
+    is_symmetric = ((plain - plain.mT).abs() - 1e-5 * plain.abs()).amax((-2, -1)) <= 1e-6
+    inside = is_symmetric & (failure == 0)
+    if needs_gradient(matrix) or hides_gradients():  # A failed factorisation would send NaN backwards.
+        return inside, cholesky(torch.where(inside[..., None, None], matrix, identity_like(matrix)))
+    return inside, torch.where(inside[..., None, None], tril, identity_like(matrix))
+
+
+def keep_definite(matrix: Tensor) -> Tensor:
+    """Add a few units in the last place to the diagonal of a product that rounding may have made singular."""
+    size, own = matrix.shape[-1], torch.finfo(matrix.dtype)
+    plain = matrix.detach().to(torch.promote_types(matrix.dtype, torch.float32))
+    variances = diagonal(plain)
+    margin = variances * (size * torch.finfo(plain.dtype).eps) + torch.finfo(plain.dtype).tiny
+    failure = torch.linalg.cholesky_ex(plain - margin.diag_embed()).info
+    boost = (variances * ((size + 2) * own.eps) + own.tiny) * failure.bool().unsqueeze(-1)
+    return matrix + boost.to(matrix.dtype).diag_embed()

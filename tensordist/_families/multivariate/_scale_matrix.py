@@ -22,7 +22,9 @@ class ScaleMatrix(TensorDistribution):
     def _check_shapes(self) -> None:
         name, matrix = self._given()
         if matrix.shape[-2] != matrix.shape[-1]:
-            raise MismatchError(f"{type(self).__name__}: {name} must be square, got shape {tuple(matrix.shape)}")
+            raise MismatchError(
+                f"{type(self).__name__}: {name} must be square, got shape {tuple(matrix.shape)}"
+            )
 
     def _check_values(self) -> None:
         for name, leaf in self._data.items():

@@ -82,7 +82,9 @@ class _RowGradients(torch.autograd.Function):
             supply = iter(aliases)
             result = formula(*[_rebuilt(operand, supply) for operand in operands])
         inputs = [alias for alias, needed in zip(aliases, wanted, strict=True) if needed]
-        found = iter(torch.autograd.grad(result, inputs, gradient, create_graph=builds_graph, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(result, inputs, gradient, create_graph=builds_graph, allow_unused=True)
+        )
         return None, None, *[next(found) if needed else None for needed in wanted]
 
 
@@ -115,7 +117,9 @@ def once_per_matrix(formula: Formula) -> Formula:
         if hides_gradients():
             return formula(*operands)
         bypassed: list[Tensor] = []
-        result = formula(*[_without_repeats(x, bypassed) if isinstance(x, Parameterized) else x for x in operands])
+        result = formula(
+            *[_without_repeats(x, bypassed) if isinstance(x, Parameterized) else x for x in operands]
+        )
         if not bypassed or not result.requires_grad:
             return result
         return cast(Tensor, _RowGradients.apply(result, (formula, operands, bypassed), *_leaves(operands)))

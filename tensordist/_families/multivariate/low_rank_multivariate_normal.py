@@ -35,7 +35,9 @@ class LowRankMultivariateNormal(GaussianVector):
 
     @once_per_matrix
     def _from_noise(self, common: Tensor, own: Tensor) -> Tensor:
-        return torch.addcmul(self.loc, self.cov_diag.sqrt(), own) + multiply_rows(self.cov_factor, common).squeeze(-2)
+        return torch.addcmul(self.loc, self.cov_diag.sqrt(), own) + multiply_rows(
+            self.cov_factor, common
+        ).squeeze(-2)
 
     @once_per_matrix
     def _variance(self) -> Tensor:

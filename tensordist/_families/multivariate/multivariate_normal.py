@@ -26,8 +26,12 @@ class MultivariateNormal(ScaleMatrix, GaussianVector):
     """
 
     loc: Parameter = parameter(constraints.real_vector, 1)
-    covariance_matrix: Parameter = parameter(constraints.positive_definite, 2, default=None, form_of="scale_tril")
-    precision_matrix: Parameter = parameter(constraints.positive_definite, 2, default=None, form_of="scale_tril")
+    covariance_matrix: Parameter = parameter(
+        constraints.positive_definite, 2, default=None, form_of="scale_tril"
+    )
+    precision_matrix: Parameter = parameter(
+        constraints.positive_definite, 2, default=None, form_of="scale_tril"
+    )
     scale_tril: Parameter = parameter(constraints.lower_cholesky, 2, default=None)
 
     def _structure(self, dtype: torch.dtype) -> Dense:

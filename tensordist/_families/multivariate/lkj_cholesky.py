@@ -1,0 +1,153 @@
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import Distribution, constraints
+from typing_extensions import Self
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter, setting
+from tensordist._distribution import TensorDistribution
+from tensordist._families.multivariate._linalg import diagonal
+from tensordist.special._gamma_sampler import sample_gamma_factors
+from tensordist.special._stirling import digamma_remainder, lgamma_difference, log1pmx, stirling_remainder
+
+
+class _Dim(int):
+    """torch's `dim` is the matrix size and a container's is a method, so this is both."""
+
+    batch_dims: int
+
+    def __call__(self) -> int:
+        return self.batch_dims
+
+
+class LKJCholesky(TensorDistribution):
+    """The Cholesky factor of a `dim` x `dim` correlation matrix R with density det(R)**(concentration - 1) / Z.
+
+    Its rows are independent unit vectors. The square of the diagonal entry of row i, counted from 0, is
+    Beta(concentration + (dim - 1 - i) / 2, i / 2), and the rest of the row points in a uniform direction.
+
+    >>> tensordist.LKJCholesky(4, 1.0).variance[1, 0]
+    tensor(0.2000)
+    """
+
+    matrix_size: int = setting()
+    concentration: Parameter = parameter(constraints.positive, default=1.0)
+    _support = constraints.corr_cholesky
+
+    def __init__(
+        self, dim: int, concentration: Tensor | float = 1.0, validate_args: bool | None = None, **options: Any
+    ) -> None:
+        if not hasattr(dim, "__index__") or dim < 2:
+            raise ValueError(f"LKJCholesky: dim must be an integer of at least 2, got {dim!r}")
+        super().__init__(int(dim), concentration, validate_args, **options)
+
+    @property
+    def dim(self) -> Any:
+        """The size of the matrices. Called, it gives the number of batch dimensions, as for any container."""
+        dim = _Dim(self.matrix_size)
+        dim.batch_dims = self.ndim
+        return dim
+
+    def _family_event_shape(self) -> Size:
+        return Size((self.matrix_size, self.matrix_size))
+
+    def _betas(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The two concentrations of the squared diagonal entries, from row 1 on."""
+        concentration = compact(self.concentration).to(dtype)
+        b = torch.arange(1, self.matrix_size, dtype=dtype, device=concentration.device) / 2
+        return concentration.unsqueeze(-1) + ((self.matrix_size - 1) / 2 - b), b
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        size = self.matrix_size
+        base, log_shrink = sample_gamma_factors(
+            self._betas(self.dtype)[0].expand(*shape, size - 1), generator
+        )
+        floor = torch.finfo(base.dtype).tiny
+        heights = torch.nn.functional.pad((2 * base).sqrt() * (log_shrink / 2).exp(), (1, 0), value=1.0)
+        # The offset keeps a row from having no length, when its noise is 0 and its height underflows.
+        rows = (self._normal((*shape, size, size), generator) + math.sqrt(floor)).tril(
+            -1
+        ) + heights.diag_embed()
+        return self._keep_inside(rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True))
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return draws.diagonal_scatter(diagonal(draws).clamp(min=torch.finfo(draws.dtype).tiny), 0, -2, -1)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        a, b = self._betas(value.dtype)
+        # A diagonal entry near 1 has lost the digits that a large concentration needs. Its row still has them.
+        rest = value.tril(-1).square().sum(-1)[..., 1:]
+        log_squares = torch.where(
+            rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), 2 * diagonal(value)[..., 1:].log()
+        )
+        scores = ((a - 1) * log_squares).sum(-1) + _log_normaliser(a, b)
+        return scores.expand(torch.broadcast_shapes(scores.shape, self._full_shape))  # type: ignore[no-any-return]
+
+    def _entropy(self) -> Tensor:
+        a, b = self._betas(torch.float64)
+        entropy = ((1 - a) * _mean_log(a, b)).sum(-1) - _log_normaliser(a, b)
+        return entropy.to(self.dtype).expand(self._full_shape)
+
+    def _diagonal_moments(self) -> tuple[Tensor, Tensor]:
+        """The means and variances of the diagonal, in float64."""
+        a, b = self._betas(torch.float64)
+        gap = _jensen_gap(a) - _jensen_gap(a + b)
+        mean_square = a / (a + b)
+        means, variances = mean_square.sqrt() * (-gap / 2).exp(), -mean_square * torch.expm1(-gap)
+        return torch.nn.functional.pad(means, (1, 0), value=1.0), torch.nn.functional.pad(variances, (1, 0))
+
+    def _batched(self, matrix: Tensor) -> Tensor:
+        return matrix.to(self.dtype).expand(self._full_shape + self._family_event_shape())
+
+    def _mean(self) -> Tensor:
+        return self._batched(self._diagonal_moments()[0].diag_embed())
+
+    def _variance(self) -> Tensor:
+        variances = self._diagonal_moments()[1].diag_embed()
+        below = (2 * self.concentration + (self.matrix_size - 1)).reciprocal()[..., None, None]
+        return self._batched(variances + self._batched(below).tril(-1))
+
+    def _stddev(self) -> Tensor:
+        variances = self._variance()
+        is_constant = variances == 0
+        return variances.masked_fill(is_constant, 1).sqrt().masked_fill(is_constant, 0)
+
+    def _deterministic_sample(self) -> Tensor:
+        return self._batched(torch.eye(self.matrix_size, device=self.concentration.device))
+
+    def _mode(self) -> Tensor:
+        # Below 1 the density grows without bound towards singular matrices.
+        return torch.where(self.concentration[..., None, None] >= 1, self._deterministic_sample(), math.nan)
+
+    def _to_torch(self) -> Distribution:
+        return torch.distributions.LKJCholesky(self.matrix_size, self.concentration, self._validate)
+
+    @classmethod
+    def _from_torch(cls, twin: Any) -> Self:
+        return cls(twin.dim, twin.concentration, vars(twin).get("_validate_args"))
+
+
+def _log_normaliser(a: Tensor, b: Tensor) -> Tensor:
+    return (lgamma_difference(a, b) - b * math.log(math.pi)).sum(-1)
+
+
+def _mean_log(a: Tensor, b: Tensor) -> Tensor:
+    """digamma(a) - digamma(a + b), however far a exceeds b."""
+    total = a + b
+    return digamma_remainder(a) - digamma_remainder(total) - torch.log1p(b / a) - b / total / (2 * a)
+
+
+def _jensen_gap(a: Tensor) -> Tensor:
+    """log E[G] - 2 log E[sqrt(G)] for G ~ Gamma(a), which falls like 1 / (4 a)."""
+    return 2 * (stirling_remainder(a) - stirling_remainder(a + 0.5) - a * log1pmx(0.5 / a))
+
+
+@register_kl(LKJCholesky, LKJCholesky)
+def _lkj_lkj(p: LKJCholesky, q: LKJCholesky) -> Tensor:
+    (of_p, b), of_q = p._betas(torch.float64), q._betas(torch.float64)[0]
+    terms = lgamma_difference(of_p, b) - lgamma_difference(of_q, b) + (of_p - of_q) * _mean_log(of_p, b)
+    return terms.sum(-1).to(p.dtype).expand(torch.broadcast_shapes(p._full_shape, q._full_shape))

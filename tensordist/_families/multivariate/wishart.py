@@ -1,0 +1,144 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.multivariate._linalg import (
+    diagonal,
+    factor_if_definite,
+    keep_definite,
+    multiply_rows,
+    solve_rows,
+    sum_of_squares,
+)
+from tensordist._families.multivariate._scale_matrix import ScaleMatrix
+from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist.special._elementary import HALF_LOG_TWO_PI
+from tensordist.special._stirling import deviance, digamma_remainder, log_gamma_kernel, stirling_remainder
+
+
+class Wishart(ScaleMatrix):
+    """The law of the sum of `df` outer products of centred normal vectors, for any real df > size - 1.
+
+    Their covariance is given as for `MultivariateNormal`. With L = `scale_tril`, a draw is L T (L T).mT,
+    where T is lower triangular, T[i, i]**2 is chi-squared with df - i degrees, and the rest is standard normal.
+
+    >>> tensordist.Wishart(3.0, torch.eye(2)).mean
+    tensor([[3., 0.],
+            [0., 3.]])
+    """
+
+    df: Parameter = parameter(constraints.positive)
+    covariance_matrix: Parameter = parameter(
+        constraints.positive_definite, 2, default=None, form_of="scale_tril"
+    )
+    precision_matrix: Parameter = parameter(
+        constraints.positive_definite, 2, default=None, form_of="scale_tril"
+    )
+    scale_tril: Parameter = parameter(constraints.lower_cholesky, 2, default=None)
+    _support = constraints.positive_definite
+    _log_prob_covers_outside = True
+
+    def _family_event_shape(self) -> Size:
+        return self._given()[1].shape[-2:]
+
+    def _check_values(self) -> None:
+        size = self._family_event_shape()[0]
+        self._require(self.df > size - 1, "df", f"df > {size - 1}, the matrix size less one")
+        super()._check_values()
+
+    def _concentrations(self) -> tuple[Tensor, Tensor]:
+        """i / 2, and the concentration (df - i) / 2 of the gamma variable T[i, i]**2 / 2."""
+        df = compact(self.df)
+        half_index = torch.arange(self._family_event_shape()[0], dtype=df.dtype, device=df.device) / 2
+        return half_index, df.unsqueeze(-1) / 2 - half_index
+
+    def rsample(
+        self,
+        sample_shape: Sequence[int] = (),
+        generator: Generator | None = None,
+        *,
+        max_try_correction: int | None = None,
+    ) -> Tensor:
+        """Differentiable draws. torch's `max_try_correction` has no effect, as no draw is singular."""
+        return super().rsample(sample_shape, generator)
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        event = self._family_event_shape()
+        gammas = torch._standard_gamma(self._concentrations()[1].expand(shape + event[:1]), generator)
+        transposed = self._normal(shape + event, generator).triu(1) + (2 * gammas).sqrt().diag_embed()
+        return self._keep_inside(self._from_noise(transposed))
+
+    @once_per_matrix
+    def _from_noise(self, transposed: Tensor) -> Tensor:
+        vectors = multiply_rows(self._tril(), transposed)
+        half = (vectors.mT @ vectors) / 2
+        return half + half.mT
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return keep_definite(draws)
+
+    @once_per_matrix
+    def _log_prob(self, value: Tensor) -> Tensor:
+        # As the density of T's entries, in which no terms of size df log(df) have to cancel.
+        size, tril = value.shape[-1], self._tril()
+        half_index, concentration = self._concentrations()
+        inside, factor = factor_if_definite(value)
+        transposed = solve_rows(tril, factor.mT)
+        log_scale = diagonal(tril).log()
+        gammas = (diagonal(transposed).square() / 2).clamp(min=torch.finfo(value.dtype).tiny)
+        log_gammas = 2 * (diagonal(factor).log() - log_scale) - math.log(2)
+        underflow = (log_gammas - math.log(torch.finfo(value.dtype).tiny)).clamp(max=0)
+        terms = log_gamma_kernel(concentration, gammas) + concentration * underflow
+        terms = terms + (half_index - (size + 1) / 2) * log_gammas - (size + 1) * log_scale
+        scores = terms.sum(-1) - sum_of_squares(transposed.triu(1)) / 2 - _log_volume(size)
+        return torch.where(inside, scores, value.detach().amax((-2, -1)).clamp(max=-math.inf))
+
+    @once_per_matrix
+    def _entropy(self) -> Tensor:
+        tril, (half_index, a) = self._tril(), self._concentrations()
+        size = tril.shape[-1]
+        # lgamma(a) - a digamma(a) + a, less what cancels.
+        small_part = stirling_remainder(a) - a * digamma_remainder(a) - a.log() / 2 + (HALF_LOG_TWO_PI + 0.5)
+        terms = small_part + ((size + 1) / 2 - half_index) * a.digamma() + half_index
+        total = terms.sum(-1) + (size + 1) * diagonal(tril).log().sum(-1) + _log_volume(size)
+        return total.expand(self._full_shape)
+
+    def _mean(self) -> Tensor:
+        return self.df[..., None, None] * self.covariance_matrix
+
+    def _variance(self) -> Tensor:
+        covariance = self.covariance_matrix
+        variances = diagonal(covariance)
+        return self.df[..., None, None] * (
+            covariance.square() + variances.unsqueeze(-1) * variances.unsqueeze(-2)
+        )
+
+    def _mode(self) -> Tensor:
+        excess = (self.df - (self._family_event_shape()[0] + 1))[..., None, None]
+        return torch.where(excess > 0, excess * self.covariance_matrix, math.nan)
+
+
+def _log_volume(size: int) -> float:
+    return size * (size + 1) / 2 * math.log(2) + size * (size - 1) / 4 * math.log(math.pi)
+
+
+@register_kl(Wishart, Wishart)
+@once_per_matrix
+def _wishart_wishart(p: Wishart, q: Wishart) -> Tensor:
+    of_p, of_q = p._tril(), q._tril()
+    mixing = sum_of_squares(solve_rows(of_q, (of_p - of_q).mT).triu(1)) * p.df / 2
+    # The entries of T that are gamma variables, and then the normal ones.
+    (half_index, a), b = p._concentrations(), q._concentrations()[1]
+    growth = (diagonal(of_p).double() / diagonal(of_q).double()).square()
+    a, b = a.double(), b.double()
+    curvature = stirling_remainder(b) - stirling_remainder(a) - (b - a) * digamma_remainder(a)
+    of_gammas = deviance(b, a * growth) + deviance(a, b) / (2 * a) + curvature
+    of_normals = half_index * deviance(torch.ones_like(growth), growth)
+    divergence = mixing + (of_gammas + of_normals).sum(-1).to(p.dtype)
+    return divergence.expand(torch.broadcast_shapes(p.df.shape, q.df.shape))
