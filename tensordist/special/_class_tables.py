@@ -24,6 +24,8 @@ def pick(table: Tensor, index: Tensor) -> Tensor:
 def search(table: Tensor, levels: Tensor, right: bool = False) -> Tensor:
     """`torch.searchsorted` in each row, where `levels` broadcasts with the rows."""
     levels = torch.broadcast_tensors(levels, table[..., 0])[0]
+    if table.numel() == table.shape[-1]:
+        return torch.searchsorted(table.reshape(-1).contiguous(), levels.contiguous(), right=right)
     extra = levels.ndim - table.ndim + 1
     rows = levels.shape[extra:]
     queries = levels.reshape(math.prod(levels.shape[:extra]), *rows).movedim(0, -1).contiguous()

@@ -1,6 +1,21 @@
 """Choices among classes."""
 
 from tensordist._families.categorical.categorical import Categorical
+from tensordist._families.categorical.epsilon_greedy import EpsilonGreedy
+from tensordist._families.categorical.multi_categorical import MultiCategorical
+from tensordist._families.categorical.multinomial import Multinomial
 from tensordist._families.categorical.one_hot import OneHotCategorical, OneHotCategoricalStraightThrough
+from tensordist._families.categorical.relaxed import ExpRelaxedCategorical, RelaxedOneHotCategorical
+from tensordist._families.categorical.two_hot import TwoHot
 
-__all__ = ["Categorical", "OneHotCategorical", "OneHotCategoricalStraightThrough"]
+__all__ = [
+    "Categorical",
+    "EpsilonGreedy",
+    "ExpRelaxedCategorical",
+    "MultiCategorical",
+    "Multinomial",
+    "OneHotCategorical",
+    "OneHotCategoricalStraightThrough",
+    "RelaxedOneHotCategorical",
+    "TwoHot",
+]

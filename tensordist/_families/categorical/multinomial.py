@@ -1,0 +1,121 @@
+import math
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+from typing_extensions import Self
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, setting
+from tensordist._families.categorical.classes import (
+    OverClasses,
+    classes_kl,
+    logits_parameter,
+    probs_parameter,
+    weights_of,
+)
+from tensordist.special._class_tables import complement, draw_along_rows
+from tensordist.special._multinomial import (
+    draw_by_halving,
+    log_mass_by_deviances,
+    log_mass_by_factorials,
+    multinomial_entropy,
+    multinomial_mode,
+)
+
+
+class Multinomial(OverClasses):
+    """The counts x of `total_count` categorical draws, with mass `n! * prod(probs**x / x!)`.
+
+    As in torch, `log_prob` takes n from the value, which may sum to less than `total_count`. With validation
+    off and `total_count` left at 1, it may sum to anything.
+
+    >>> tensordist.Multinomial(10**7, torch.ones(2)).log_prob(torch.tensor([5e6, 5e6]))
+    tensor(-8.2848)
+    """
+
+    total_count: int = setting(default=1)
+    probs: Parameter = probs_parameter()
+    logits: Parameter = logits_parameter()
+    _log_prob_covers_outside = True
+
+    def _check_shapes(self) -> None:
+        super()._check_shapes()
+        if not isinstance(self.total_count, Integral):
+            raise TypeError(
+                f"Multinomial: total_count must be one int, got a {type(self.total_count).__name__}"
+            )
+        if not 0 <= self.total_count <= 2**53:
+            raise ValueError(f"Multinomial: total_count must be from 0 to 2**53, got {self.total_count}")
+        self._static = {"total_count": int(self.total_count)}
+
+    @property
+    def _support(self) -> Any:
+        return constraints.multinomial(self.total_count)
+
+    def _family_event_shape(self) -> Size:
+        return self._table.shape[-1:]
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        probs, trials = self._probs(), self.total_count
+        if trials > 4 * probs.shape[-1] + 16:
+            totals = probs.new_full((), trials, dtype=torch.float64).expand(shape)
+            return self._keep_inside(draw_by_halving(totals, probs.double(), generator).to(probs.dtype))
+        repeats = math.prod(shape[: len(shape) - probs.ndim + 1])
+        draws = draw_along_rows(probs, repeats * trials, generator).unflatten(-1, (repeats, trials))
+        draws = draws.movedim(-2, 0).reshape(*shape, trials)
+        zeros, ones = probs.new_zeros(()).expand(*shape, probs.shape[-1]), probs.new_ones(()).expand_as(draws)
+        return zeros.scatter_add(-1, draws, ones)
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        limits = torch.finfo(draws.dtype)
+        exact = 2 / limits.eps
+        if self.total_count <= exact:
+            return draws
+        # Counts that were rounded up can sum to more than there were trials.
+        draws = draws.clamp(max=limits.max)
+        excess = draws.sum(-1, keepdim=True, dtype=torch.float64) > self.total_count
+        return torch.where(excess & (draws >= exact), draws.nextafter(torch.zeros_like(draws)), draws)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        self._check_length(value)
+        # A count multiplies the rounding error of its log-probability, so that is taken in float64 too.
+        counts, log_probs = value.double(), self.double()._log_probs()
+        most = self.total_count if self.total_count != 1 else torch.finfo(torch.float32).max
+        total = counts.detach().sum(-1)
+        impossible = log_probs == -math.inf
+        outside = (total > most) | ((counts < 0) | (impossible & (counts > 0))).any(-1)
+        counts = counts.clamp(0, most)
+        if value.dtype is torch.float32 and self.total_count <= 2**24:
+            scores = log_mass_by_factorials(counts, log_probs.masked_fill(impossible, 0))
+        else:
+            scores = log_mass_by_deviances(counts, log_probs.masked_fill(impossible, -1000))
+        return scores.masked_fill(outside, -math.inf).to(value.dtype)
+
+    def _entropy(self) -> Tensor:
+        return multinomial_entropy(self.total_count, self.double()._probs()).to(self.dtype)
+
+    def _mean(self) -> Tensor:
+        return self.total_count * self._probs()
+
+    def _variance(self) -> Tensor:
+        probs = self._probs()
+        return self.total_count * probs * complement(probs)
+
+    def _mode(self) -> Tensor:
+        counts = multinomial_mode(self.total_count, self.double()._probs().detach())
+        return self._keep_inside(counts.to(self.dtype))
+
+    @classmethod
+    def _from_torch(cls, twin: Any) -> Self:
+        return cls(twin.total_count, **weights_of(twin), validate_args=vars(twin).get("_validate_args"))
+
+
+@register_kl(Multinomial, Multinomial)
+def _multinomial_multinomial(p: Multinomial, q: Multinomial) -> Tensor:
+    per_trial = classes_kl(p, q)
+    if p.total_count != q.total_count:
+        return torch.full_like(per_trial, math.inf)
+    return p.total_count * per_trial if p.total_count else torch.zeros_like(per_trial)

@@ -1,0 +1,154 @@
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from containers.checks import MismatchError
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter, setting
+from tensordist._families.categorical.class_index import OrderedClasses
+from tensordist._families.categorical.classes import classes_kl
+from tensordist.special._class_tables import draw_classes, pick, search, table_kl
+
+_LOW, _HIGH = -20.0, 20.0
+
+
+class _BinsOrAnyTarget(constraints.Constraint):
+    """Draws are bins, but every real number can be scored."""
+
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        return value == value
+
+
+class TwoHot(OrderedClasses):
+    """DreamerV3's regression head: the number `bins[k]` with probability `softmax(logits)[k]`.
+
+    `log_prob` takes any real target. It interpolates the log-probabilities of the two bins around it linearly,
+    which is minus the cross-entropy of its two-hot code; a target past either end counts as that end.
+    `deterministic_sample` is the mean. Without `bins`, they are `sign(t) * expm1(|t|)` for t evenly spaced
+    from `low` to `high`.
+
+    >>> tensordist.TwoHot(torch.zeros(255)).mean
+    tensor(0.)
+    >>> tensordist.TwoHot(torch.tensor([0.2, 0.8]).log(), torch.tensor([0.0, 10.0])).log_prob(7.5)
+    tensor(-0.5697)
+    """
+
+    logits: Parameter = parameter(constraints.real_vector, 1, computed=True)
+    bins: Parameter = parameter(constraints.real_vector, 1, default=None)
+    low: float = setting(default=_LOW, kw_only=True)
+    high: float = setting(default=_HIGH, kw_only=True)
+    _support = _BinsOrAnyTarget()
+    _log_prob_covers_outside = True
+    has_enumerate_support = True
+
+    def _check_shapes(self) -> None:
+        if self._num_events < 2:
+            raise MismatchError(
+                f"TwoHot needs at least two bins, got logits of shape {tuple(self.param_shape)}"
+            )
+        low, high = self.low, self.high
+        if not isinstance(low, (int, float)) or not isinstance(high, (int, float)):
+            raise TypeError("TwoHot: low and high must be numbers; pass a tensor as bins")
+        if "bins" in self._data and (low != _LOW or high != _HIGH):
+            raise ValueError("TwoHot takes either bins, or low and high")
+        reach = 700 if self.dtype is torch.float64 else 88
+        if not -reach <= low < high <= reach:
+            raise ValueError(
+                f"TwoHot: low and high are in symlog space, and need -{reach} <= low < high <= {reach}, "
+                f"got {low} and {high}; pass bins to place them yourself"
+            )
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        if "bins" in self._data:
+            bins = self.bins.detach()
+            self._require(
+                (bins.diff() > 0).all(-1) & bins.isfinite().all(-1), "bins", "'finite and increasing'"
+            )
+
+    @property
+    def probs(self) -> Tensor:
+        return self._summary("_probs")
+
+    def _bins(self) -> Tensor:
+        """The bins, with no more batch dimensions than they need."""
+        if "bins" in self._data:
+            return compact(self._data["bins"], 1)
+        like, last = self._table, self._num_events - 1
+        # Whole numbers about zero make the bins exactly symmetric, which those of linspace are not.
+        steps = torch.arange(-last, last + 1, 2, dtype=like.dtype, device=like.device)
+        spaced = steps / last * ((self.high - self.low) / 2) + (self.high + self.low) / 2
+        return spaced.abs().expm1().copysign(spaced)
+
+    def _derive(self, name: str) -> Any:
+        if name == "bins":
+            return self._keep_inside(self._summary("_bins")).expand(self.param_shape)
+        return super()._derive(name)
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        limits = torch.finfo(draws.dtype)
+        return draws.clamp(limits.min, limits.max)
+
+    def _count_up_to(self, value: Tensor) -> Tensor:
+        return search(self._bins().detach(), value.detach(), right=True)
+
+    def _number_of(self, index: Tensor) -> Tensor:
+        return pick(self._bins(), index)
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._number_of(draw_classes(self._probs(), shape, generator))
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        bins, log_probs = self._bins(), self._log_probs()
+        value = value.broadcast_to(torch.broadcast_shapes(value.shape, log_probs.shape[:-1]))
+        above = search(bins.detach(), value.detach(), right=True).clamp(1, self._num_events - 1)
+        neighbours = torch.stack([above - 1, above])
+        (lower, upper), scores = pick(bins, neighbours), pick(log_probs, neighbours)
+        value = value.clamp(lower, upper)
+        weights = torch.stack([upper - value, value - lower]) / (upper - lower)
+        impossible = scores == -math.inf
+        total = (weights * scores.masked_fill(impossible, 0)).sum(0)
+        return total.masked_fill((impossible & (weights > 0)).any(0), -math.inf)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        if self._event_dims:
+            return super().enumerate_support(expand)
+        values = self.bins.movedim(-1, 0)
+        shared = not expand and "bins" not in self._data
+        return values[(slice(None), *[slice(1)] * self.ndim)] if shared else values
+
+    def _mean(self) -> Tensor:
+        # Each term meets its mirror image first. In any other order, terms of 1e6 leave an error near 1.
+        terms = self._probs() * self._bins()
+        return (terms + terms.flip(-1)).sum(-1) / 2
+
+    _deterministic_sample = _mean
+
+    def _variance(self) -> Tensor:
+        offsets = self._bins() - self._mean().unsqueeze(-1)
+        return (self._probs() * offsets * offsets).sum(-1)
+
+    def _mode(self) -> Tensor:
+        return self._number_of(self._table.argmax(-1))
+
+
+@register_kl(TwoHot, TwoHot)
+def _two_hot_two_hot(p: TwoHot, q: TwoHot) -> Tensor:
+    given = "bins" in p._data or "bins" in q._data
+    if not given and (p.low, p.high, p._num_events) == (q.low, q.high, q._num_events):
+        return classes_kl(p, q)
+    # Bins are matched by value. Mass of p on a number that is no bin of q makes the KL infinite.
+    rows = torch.broadcast_shapes(p.param_shape[:-1], q.param_shape[:-1])
+    p_bins, q_bins = (d.bins.detach().expand(*rows, -1).contiguous() for d in (p, q))
+    log_p, log_q = (d._log_probs().expand(*rows, -1) for d in (p, q))
+    twin = torch.searchsorted(p_bins, q_bins).clamp(max=p._num_events - 1)
+    on_q_bins = log_p.gather(-1, twin).masked_fill(p_bins.gather(-1, twin) != q_bins, -math.inf)
+    twin = torch.searchsorted(q_bins, p_bins).clamp(max=q._num_events - 1)
+    stranded = ((q_bins.gather(-1, twin) != p_bins) & (log_p > -math.inf)).any(-1)
+    return table_kl(on_q_bins, log_q).masked_fill(stranded, math.inf)
