@@ -1,12 +1,15 @@
-"""The standard normal distribution's cdf, its logarithm and its inverse."""
+"""The normal distribution's cdf and its inverse, and the formulas that the families made from it share."""
 
 import math
 
 import torch
 from torch import Tensor
 
+from tensordist.special._elementary import HALF_LOG_TWO_PI
+
 SQRT_HALF = math.sqrt(0.5)
-LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Beyond this many deviations from loc, a point is as good as infinitely far.
+OUT_OF_REACH = 40.0
 
 
 def normal_cdf(z: Tensor) -> Tensor:
@@ -48,3 +51,38 @@ def normal_icdf(p: Tensor) -> Tensor:
     # erfinv(2p - 1) rounds every p below the machine epsilon to the same quantile.
     quantile: Tensor = torch.special.ndtri(torch.where((p > 0) & (p < 1), p, p.detach()))
     return quantile
+
+
+def normal_log_density(z: Tensor, scale: Tensor) -> Tensor:
+    """Return the log density at `z` deviations from the mean."""
+    return torch.addcmul(-HALF_LOG_TWO_PI - scale.log(), z, z, value=-0.5)
+
+
+def normal_entropy(scale: Tensor) -> Tensor:
+    return scale.log() + (0.5 + HALF_LOG_TWO_PI)
+
+
+def standardised(offset: Tensor, scale: Tensor) -> Tensor:
+    """Return `offset / scale` within reach. A quotient that overflows sends 0 * inf into a gradient."""
+    reach = scale.detach() * OUT_OF_REACH
+    return offset.clamp(-reach, reach) / scale
+
+
+def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:
+    """Return E|U| for U ~ Normal(loc, scale)."""
+    ratio = standardised(loc, scale) * SQRT_HALF
+    return loc * torch.erf(ratio) + math.sqrt(2 / math.pi) * scale * torch.exp(-ratio.square())
+
+
+def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
+    """Return the KL between two normals with the same mean."""
+    # The plain ratio can underflow, and two logarithms can cancel.
+    half_log = (p_scale.sqrt() / q_scale.sqrt()).log()
+    log_ratio = half_log + half_log
+    excess = log_ratio.expm1()
+    return torch.addcmul(excess - log_ratio, excess, excess, value=0.5)
+
+
+def normal_divergence(p_loc: Tensor, p_scale: Tensor, q_loc: Tensor, q_scale: Tensor) -> Tensor:
+    shift = (p_loc - q_loc) / q_scale
+    return torch.addcmul(scale_divergence(p_scale, q_scale), shift, shift, value=0.5)

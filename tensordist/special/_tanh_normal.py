@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from tensordist.special._normal import SQRT_HALF, normal_cdf
+from tensordist.special._normal import SQRT_HALF, folded_mean, normal_cdf
 
 _WIDE_SCALE = 1.0
 # The spacing of nodes, and how far below its peak the log of an integrand is followed.
@@ -43,7 +43,7 @@ def tanh_normal_entropy(loc: Tensor, scale: Tensor) -> Tensor:
     step = narrow_scale * z
     narrow = (log_two_cosh(centre + step) + log_two_cosh(centre - step)) * normal_weights
     # log(2 cosh u) is the mean of |u - V| for V with density sech² / 2.
-    wide = (_mean_distance(centre + v, wide_scale) + _mean_distance(centre - v, wide_scale)) * sech_weights
+    wide = (folded_mean(centre + v, wide_scale) + folded_mean(centre - v, wide_scale)) * sech_weights
     mean_log_two_cosh = torch.where(is_wide, wide.sum(-1), narrow.sum(-1))
     return scale.log() - 2 * mean_log_two_cosh + 0.5 * math.log(32 * math.pi * math.e)
 
@@ -92,12 +92,6 @@ def _half_sech_rule(like: Tensor) -> tuple[Tensor, Tensor]:
     """Return the positive half of a symmetric rule for the density sech² / 2."""
     v = _midpoints(0.0, _STEP_AND_DROP[like.dtype][1] / 2, like)
     return v, 0.5 * torch.softmax(-2 * v.cosh().log(), -1)
-
-
-def _mean_distance(loc: Tensor, scale: Tensor) -> Tensor:
-    """Return E|U|."""
-    ratio = loc * SQRT_HALF / scale
-    return loc * torch.erf(ratio) + math.sqrt(2 / math.pi) * scale * torch.exp(-ratio.square())
 
 
 def _narrow_variance(loc: Tensor, scale: Tensor) -> Tensor:

@@ -12,10 +12,8 @@ import math
 import torch
 from torch import Tensor
 
-from tensordist.special._normal import SQRT_HALF
+from tensordist.special._normal import OUT_OF_REACH, SQRT_HALF
 
-# Beyond this many deviations from loc, a bound is as good as infinite.
-OUT_OF_REACH = 40.0
 # The linear hazard is used beyond this depth, or where it grows by less than this factor.
 _FAR_AND_NARROW = {torch.float32: (6.0, 0.02), torch.float64: (35.0, 3e-5)}
 

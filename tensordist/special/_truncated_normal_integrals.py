@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from tensordist.special._normal import OUT_OF_REACH
 from tensordist.special._quadrature import gauss_legendre
-from tensordist.special._truncated_normal import OUT_OF_REACH, Truncation
+from tensordist.special._truncated_normal import Truncation
 
 # The number of nodes, and how far below its peak the log density is followed.
 _ORDER_AND_DROP = {torch.float32: (32, 24.0), torch.float64: (56, 40.0)}

@@ -6,8 +6,14 @@ from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
-from tensordist.special._elementary import HALF_LOG_TWO_PI
-from tensordist.special._normal import normal_cdf, normal_icdf, normal_log_cdf
+from tensordist.special._normal import (
+    normal_cdf,
+    normal_divergence,
+    normal_entropy,
+    normal_icdf,
+    normal_log_cdf,
+    normal_log_density,
+)
 
 
 class Normal(TensorDistribution):
@@ -27,8 +33,7 @@ class Normal(TensorDistribution):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         scale = compact(self.scale)
-        z = (value - self.loc) / scale
-        return torch.addcmul(-HALF_LOG_TWO_PI - scale.log(), z, z, value=-0.5)
+        return normal_log_density((value - self.loc) / scale, scale)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return normal_cdf((value - self.loc) / self.scale)
@@ -57,12 +62,9 @@ class Normal(TensorDistribution):
         return self.scale.square()
 
     def _entropy(self) -> Tensor:
-        return self.scale.log() + (0.5 + HALF_LOG_TWO_PI)
+        return normal_entropy(self.scale)
 
 
 @register_kl(Normal, Normal)
 def _normal_normal(p: Normal, q: Normal) -> Tensor:
-    # The log of each scale, not of their squared ratio, which underflows.
-    log_ratio = p.scale.log() - q.scale.log()
-    shift = (p.loc - q.loc) / q.scale
-    return 0.5 * (torch.expm1(2 * log_ratio) + shift * shift) - log_ratio
+    return normal_divergence(p.loc, p.scale, q.loc, q.scale)

@@ -1,0 +1,59 @@
+"""What the families that are functions of one Normal draw have in common."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Generator, Size, Tensor
+
+from tensordist._distribution import TensorDistribution
+from tensordist._families.gaussian.normal import Normal
+from tensordist.special._normal import normal_cdf, normal_icdf, normal_log_cdf
+
+
+class WarpedNormal(TensorDistribution):
+    """The law of `_warp(U)` for U ~ Normal(loc, scale), where `_warp` never falls and `_unwarp` undoes it."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def loc(self) -> Tensor: ...
+        @property
+        def scale(self) -> Tensor: ...
+
+    @property
+    def base_dist(self) -> Normal:
+        """The Normal from which the draws are made."""
+        return Normal(self.loc, self.scale, validate_args=self._validate, event_dims=self._event_dims)
+
+    def _warp(self, u: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _unwarp(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _deviations(self, value: Tensor) -> Tensor:
+        return (self._unwarp(value) - self.loc) / self.scale
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._warp(torch.addcmul(self.loc, self._normal(shape, generator), self.scale))
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return normal_cdf(self._deviations(value))
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return normal_cdf(-self._deviations(value))
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return normal_log_cdf(self._deviations(value))
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return normal_log_cdf(-self._deviations(value))
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return self._warp(torch.addcmul(self.loc, normal_icdf(value), self.scale))
+
+    def _median(self) -> Tensor:
+        return self._warp(self.loc)
+
+    def _deterministic_sample(self) -> Tensor:
+        return self._median()

@@ -1,0 +1,152 @@
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+from torch.nn.functional import softplus
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist._support import HALF
+from tensordist.special._chunked import in_chunks
+from tensordist.special._elementary import HALF_LOG_TWO_PI
+from tensordist.special._normal import normal_divergence, normal_log_density
+from tensordist.special._tanh_normal import (
+    tanh_normal_entropy,
+    tanh_normal_mean,
+    tanh_normal_peak,
+    tanh_normal_variance,
+)
+from tensordist.special._tanh_normal_divergence import nested_divergence
+
+_UNIT_INTERVAL = constraints.interval(-1.0, 1.0)
+
+
+class TanhNormal(WarpedNormal):
+    """The law of tanh(U) for U ~ Normal(loc, scale), stretched from (-1, 1) to (low, high).
+
+    Samples are strictly inside, and a value exactly on a bound scores as the nearest float inside.
+    `rsample_and_log_prob` scores the draw before the tanh, so it is exact in saturation, as SAC needs.
+    `sample_and_log_prob` scores what it returns, so PPO's first ratio is 1. `mode` is the density's peak,
+    while `median` and `deterministic_sample` are the squashed `loc`.
+
+    >>> d = tensordist.TanhNormal(0.5, 1.0)
+    >>> d.deterministic_sample, d.mean, d.mode
+    (tensor(0.4621), tensor(0.2955), tensor(0.9858))
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    low: Parameter = parameter(constraints.real, default=-1.0)
+    high: Parameter = parameter(constraints.real, default=1.0)
+    _log_prob_covers_outside = True
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        if self._has_bounds():
+            self._require(self.low.isfinite(), "low", "low > -inf")
+            self._require(self.high.isfinite(), "high", "high < inf")
+            self._require(self.low < self.high, "low", "low < high")
+
+    def _has_bounds(self) -> bool:
+        """False for the default bounds, which are not stored and need no arithmetic."""
+        return "low" in self._data or "high" in self._data
+
+    def _bounds(self) -> tuple[Tensor, Tensor]:
+        return compact(self.low), compact(self.high)
+
+    def _half_width(self) -> Tensor:
+        low, high = self._bounds()
+        return 0.5 * (high - low)
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high) if self._has_bounds() else _UNIT_INTERVAL
+
+    def _clamp_inside(self, value: Tensor) -> Tensor:
+        if not self._has_bounds():
+            edge = 1 - torch.finfo(value.dtype).eps / 2
+            return value.clamp(-edge, edge)
+        low, high = (bound.detach().to(value.dtype) for bound in self._bounds())
+        return value.clamp(low.nextafter(high), high.nextafter(low))
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        if not self._has_bounds():
+            return self._clamp_inside(draws)
+        # A saturated draw still moves with its bound.
+        fixed = draws.detach()
+        return self._clamp_inside(fixed) + (draws - fixed)
+
+    def _warp(self, u: Tensor) -> Tensor:
+        if not self._has_bounds():
+            return self._clamp_inside(u.tanh())
+        # Stretching tanh(u) instead would lose the digits next to a bound of 0.
+        log_odds = u + u
+        return self._keep_inside(
+            torch.addcmul(self.low * (-log_odds).sigmoid(), self.high, log_odds.sigmoid())
+        )
+
+    def _unwarp(self, value: Tensor) -> Tensor:
+        return self._unwarp_and_log_slope(value)[0]
+
+    def _unwarp_and_log_slope(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        value = self._clamp_inside(value)
+        if not self._has_bounds():
+            log_below, log_above = value.log1p(), (-value).log1p()
+            return 0.5 * (log_below - log_above), log_below + log_above
+        # The gaps to the bounds are exact, where a value rescaled to (-1, 1) would round onto an end.
+        (low, high), tiny = self._bounds(), torch.finfo(value.dtype).tiny
+        mean_gap = (value - low).clamp(min=tiny).sqrt() * (high - value).clamp(min=tiny).sqrt()
+        u = torch.asinh(torch.sub(value, low + high, alpha=0.5) / mean_gap)
+        return u, torch.add(-self._half_width().log(), mean_gap.log(), alpha=2)
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        noise, scale = self._normal(shape, generator), self.scale
+        u = torch.addcmul(self.loc, noise, scale)
+        # -log(1 - tanh(u)²) is 4 softplus(u) - 2 u - log 4, which stays finite where tanh(u) rounds to 1.
+        scores = torch.sub(-HALF_LOG_TWO_PI - math.log(4) - compact(scale).log(), u, alpha=2)
+        scores = scores.add(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
+        return self._warp(u), scores - self._half_width().log() if self._has_bounds() else scores
+
+    def log_prob(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor) and value.dtype in HALF:  # The formula would find the nearest float32.
+            value = torch.where((value == self.low) | (value == self.high), self._clamp_inside(value), value)
+        return super().log_prob(value)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        u, log_slope = self._unwarp_and_log_slope(value)
+        scale = compact(self.scale)
+        outside = (value < self.low) | (value > self.high) if self._has_bounds() else value.abs() > 1
+        return (normal_log_density((u - self.loc) / scale, scale) - log_slope).masked_fill(outside, -math.inf)
+
+    def _mean(self) -> Tensor:
+        mean = in_chunks(tanh_normal_mean, self.loc, self.scale)
+        return torch.addcmul(0.5 * (self.low + self.high), self._half_width(), mean).clamp(
+            self.low, self.high
+        )
+
+    def _variance(self) -> Tensor:
+        return in_chunks(tanh_normal_variance, self.loc, self.scale) * self._half_width().square()
+
+    def _mode(self) -> Tensor:
+        return self._warp(tanh_normal_peak(self.loc, self.scale))
+
+    def _entropy(self) -> Tensor:
+        return in_chunks(tanh_normal_entropy, self.loc, self.scale) + self._half_width().log()
+
+
+@register_kl(TanhNormal, TanhNormal)
+def _tanh_normal_tanh_normal(p: TanhNormal, q: TanhNormal) -> Tensor:
+    unsquashed = normal_divergence(p.loc, p.scale, q.loc, q.scale)
+    if not p._has_bounds() and not q._has_bounds():
+        return unsquashed
+    width = p.high - p.low
+    below, above = (p.low - q.low) / width, (q.high - p.high) / width
+    is_same = (below == 0) & (above == 0)
+    if p._validates(is_same) and is_same.all():  # Only validation may wait for a tensor's values.
+        return unsquashed
+    nested = in_chunks(nested_divergence, p.loc, p.scale, q.loc, q.scale, below.relu(), above.relu())
+    return torch.where(is_same, unsquashed, nested).masked_fill((below < 0) | (above < 0), math.inf)

@@ -1,0 +1,110 @@
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+from torch.nn.functional import softplus
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._distribution import TensorDistribution
+from tensordist._families.elementary.uniform import Uniform
+from tensordist._families.gaussian.normal import Normal
+from tensordist.special._chunked import in_chunks
+from tensordist.special._truncated_normal import Truncation
+from tensordist.special._truncated_normal_integrals import (
+    Grid,
+    Parameters,
+    divergence,
+    divergence_from_uniform,
+    log_odds,
+    quantile,
+)
+
+
+class TruncatedNormal(TensorDistribution):
+    """Normal(loc, scale) given that it lies in [low, high]: its density there, divided by its mass there.
+
+    A bound may be infinite, and the interval may be narrow or far from `loc`. Draws are differentiable in
+    all four parameters. For a Normal whose draws are clamped to the bounds, see `ClampedNormal`.
+
+    >>> tensordist.TruncatedNormal(3.0, 0.25, -1.0, 1.0).mean
+    tensor(0.9697)
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    low: Parameter = parameter(constraints.real)
+    high: Parameter = parameter(constraints.real)
+    _log_prob_covers_outside = _cdf_covers_ends = True
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        self._require(self.low < self.high, "low", "low < high")
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
+
+    def _law(self) -> Parameters:
+        return Parameters(self.loc, self.scale, self.low, self.high)
+
+    def _integral(self, formula: Callable[..., Tensor], *others: Tensor) -> Tensor:
+        """`formula(law, *others)`, for a formula that spreads each element over quadrature nodes."""
+        return in_chunks(lambda *parts: formula(Parameters(*parts[:4]), *parts[4:]), *self._law(), *others)
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return Truncation(*self._law()).draw(self._uniform(shape, generator))
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        truncation = Truncation(*self._law())
+        draws = truncation.draw(self._uniform(shape, generator))
+        return draws, truncation.log_density(draws)
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        largest = torch.finfo(draws.dtype).max
+        return draws.clamp(-largest, largest)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return Truncation(*self._law()).log_density(value)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return -softplus(-self._integral(log_odds, value), threshold=40)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return -softplus(self._integral(log_odds, value), threshold=40)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return self._integral(quantile, value)
+
+    def _mean(self) -> Tensor:
+        return self._integral(lambda law: Grid(law).mean())
+
+    def _stddev(self) -> Tensor:
+        return self._integral(lambda law: Grid(law).stddev())
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _mode(self) -> Tensor:
+        return self.loc.clamp(self.low, self.high)
+
+    def _entropy(self) -> Tensor:
+        return self._integral(lambda law: Grid(law).entropy())
+
+
+@register_kl(TruncatedNormal, TruncatedNormal)
+def _truncated_normal_truncated_normal(p: TruncatedNormal, q: TruncatedNormal) -> Tensor:
+    return p._integral(lambda law, *other: divergence(law, Parameters(*other)), *q._law())
+
+
+@register_kl(TruncatedNormal, Normal)
+def _truncated_normal_normal(p: TruncatedNormal, q: Normal) -> Tensor:
+    whole = TruncatedNormal(q.loc, q.scale, -math.inf, math.inf, validate_args=False)
+    return _truncated_normal_truncated_normal(p, whole)
+
+
+@register_kl(TruncatedNormal, Uniform)
+def _truncated_normal_uniform(p: TruncatedNormal, q: Uniform) -> Tensor:
+    return p._integral(divergence_from_uniform, q.low, q.high)
