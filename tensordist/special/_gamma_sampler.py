@@ -14,7 +14,10 @@ def sample_gamma_factors(
     are apart because the log of a huge draw has fewer digits than its spread needs. Both are reparameterised.
     """
     base = torch._standard_gamma(concentration + 1, generator)
-    uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device, generator=generator)
+    if generator is None:  # The overload with a generator does not compile with symbolic sizes.
+        uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device)
+    else:
+        uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device, generator=generator)
     return base, torch.log1p(-uniform) / concentration
 
 

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from ._chunked import in_chunks
+from ._elementary import log1mexp
 from ._stirling import STIRLING_SERIES, log_beta_kernel, log_gamma_kernel, polynomial
 
 Number = Tensor | float
@@ -98,10 +99,6 @@ def _log_outward_integral(
     end = (end - (slope * end - bend(end) + _DEPTH) / (slope - bend_slope(end))).detach()
     s = end * nodes
     return end.abs().log() + (weights * torch.exp(slope * s - bend(s))).sum(0).log()
-
-
-def log1mexp(x: Tensor) -> Tensor:
-    return torch.where(x > -0.7, torch.log(-x.expm1()), torch.log1p(-x.clamp(max=-0.5).exp()))
 
 
 def _choose_tail(log_tail: Tensor, is_wanted: Tensor) -> Tensor:

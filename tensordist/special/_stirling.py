@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+from ._elementary import HALF_LOG_TWO_PI as HALF_LOG_TWO_PI
 
 # Stirling's series: the coefficients of 1/x, 1/x^3, 1/x^5, ...
 STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)

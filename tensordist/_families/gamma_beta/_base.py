@@ -1,0 +1,66 @@
+"""What the families built from gamma variables share. They compute in float64 and round once."""
+
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+
+from tensordist._broadcasting import compact
+from tensordist._distribution import TensorDistribution
+from tensordist.special._gamma_sampler import sample_gamma_factors
+
+
+def wide(parameter: Tensor, event_rank: int = 0) -> Tensor:
+    """A parameter in float64, without the copies that broadcasting made: it may have lost its full shape."""
+    return compact(parameter, event_rank).double()
+
+
+def log_gamma_ratio(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    """Draws of log(Gamma(a) / Gamma(b)), the logit of a beta variable, in float64."""
+    base, log_shrink = sample_gamma_factors(
+        torch.stack((a.expand(shape), b.expand(shape))).double(), generator
+    )
+    above, below = (base.log() + log_shrink).unbind()
+    return above - below
+
+
+def capped_exp(log_draws: Tensor, dtype: torch.dtype) -> Tensor:
+    """The exponential in `dtype`, capped beforehand: an overflow would leave NaN in the gradient."""
+    return log_draws.clamp(max=math.log(torch.finfo(dtype).max) - 1e-9).exp().to(dtype)
+
+
+def smallest_draw(dtype: torch.dtype) -> float:
+    """The least normal number, or in float16, where that is only 6e-5, the least positive one."""
+    info = torch.finfo(dtype)
+    return info.tiny * info.eps if dtype is torch.float16 else info.tiny
+
+
+class PositiveFamily(TensorDistribution):
+    """A family whose draws may underflow to 0 or overflow."""
+
+    __slots__ = ()
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return draws.clamp(smallest_draw(draws.dtype), torch.finfo(draws.dtype).max)
+
+
+class TailFamily(TensorDistribution):
+    """A family with one formula for the log of either tail."""
+
+    __slots__ = ()
+
+    def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
+        """The log of the mass above or below `value`, both in float64."""
+        raise NotImplementedError
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), False).exp().to(value.dtype)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), True).exp().to(value.dtype)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), False).to(value.dtype)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), True).to(value.dtype)

@@ -1,0 +1,31 @@
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import Tensor
+from torch.distributions import constraints
+
+from tensordist._declarations import Declaration, Parameter, parameter
+from tensordist._families.gamma_beta.gamma import Gamma
+
+
+class Chi2(Gamma):
+    """The sum of the squares of `df` standard normals, which is Gamma(df / 2, 1 / 2) and has its KL rules.
+
+    >>> tensordist.Chi2(2.0).log_survival(1000.0)
+    tensor(-500.)
+    """
+
+    _declared: ClassVar[dict[str, Declaration]] = {}  # Gamma's parameters are derived here.
+    df: Parameter = parameter(constraints.positive)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, df: Tensor | float, validate_args: bool | None = None, **options: Any) -> None: ...
+    else:
+
+        @property
+        def concentration(self) -> Tensor:
+            return 0.5 * self.df
+
+        @property
+        def rate(self) -> Tensor:
+            return self.df.new_full((), 0.5).expand_as(self.df)

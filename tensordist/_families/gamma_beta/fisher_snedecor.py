@@ -1,0 +1,82 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gamma_beta._base import (
+    PositiveFamily,
+    TailFamily,
+    capped_exp,
+    log_gamma_ratio,
+    wide,
+)
+from tensordist.special._chunked import in_chunks
+from tensordist.special._gamma_forms import log_beta_peak, mean_log_ratio
+from tensordist.special._incomplete import log_beta_tail_at_logit
+from tensordist.special._incomplete_inverse import beta_quantile_logit
+from tensordist.special._ratio_divergences import fisher_divergence, log_fisher_score
+
+
+class FisherSnedecor(PositiveFamily, TailFamily):
+    """The F law: that of (Chi2(df1) / df1) / (Chi2(df2) / df2).
+
+    `deterministic_sample` is the mean where that is finite, and otherwise 1.
+
+    >>> tensordist.FisherSnedecor(2.0, 2.0).survival(3.0)
+    tensor(0.2500)
+    """
+
+    df1: Parameter = parameter(constraints.positive)
+    df2: Parameter = parameter(constraints.positive)
+    _support = constraints.positive
+
+    def _halves(self) -> tuple[Tensor, Tensor]:
+        return 0.5 * self.df1.double(), 0.5 * self.df2.double()
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        a, b = self._halves()
+        log_draws = log_gamma_ratio(a, b, shape, generator) + (b / a).log()
+        return self._keep_inside(capped_exp(log_draws, self.dtype))
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        log_x, _ = torch.broadcast_tensors(value.double().log(), self.df1)
+        return (log_fisher_score(0.5 * wide(self.df1), 0.5 * wide(self.df2), log_x) - log_x).to(value.dtype)
+
+    def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
+        a, b = self._halves()
+        return log_beta_tail_at_logit(a, b, value.log() + (a / b).log(), upper=upper)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        a, b, level = torch.broadcast_tensors(*self._halves(), value.double())
+        return (beta_quantile_logit(a, b, level, upper=False) + (b / a).log()).exp().to(value.dtype)
+
+    def _mean(self) -> Tensor:
+        exists = self.df2 > 2
+        return torch.where(exists, self.df2 / torch.where(exists, self.df2 - 2, 1.0), math.inf)
+
+    def _variance(self) -> Tensor:
+        exists = self.df2 > 4
+        df2 = torch.where(exists, self.df2, 5.0)
+        variance = 2 * (df2 / (df2 - 2)).square() * (1 + (df2 - 2) / self.df1) / (df2 - 4)
+        return torch.where(exists, variance, math.inf)
+
+    def _mode(self) -> Tensor:
+        # Up to df1 = 2 the density is highest towards 0, which is not in the support.
+        return self._keep_inside((self.df1 - 2) / self.df1 * (self.df2 / (self.df2 + 2)))
+
+    def _deterministic_sample(self) -> Tensor:
+        return torch.where(self.df2 > 2, self._mean(), 1.0)
+
+    def _entropy(self) -> Tensor:
+        a, b = self._halves()
+        of_a, of_b, of_total = mean_log_ratio(torch.stack((a, b, a + b))).unbind()
+        mean_fall = a * (of_total - of_a) + b * (of_total - of_b)
+        return (mean_fall - log_beta_peak(a, b) + (of_a - of_b)).to(self.dtype)
+
+
+@register_kl(FisherSnedecor, FisherSnedecor)
+def _fisher_snedecor_fisher_snedecor(p: FisherSnedecor, q: FisherSnedecor) -> Tensor:
+    return in_chunks(fisher_divergence, *torch.broadcast_tensors(*p._halves(), *q._halves())).to(p.dtype)

@@ -1,0 +1,65 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, wide
+from tensordist.special import gammaincinv, log_gammainc, log_gammaincc
+from tensordist.special._gamma_forms import gamma_divergence, gamma_score_less_peak, log_peak, mean_log_ratio
+
+
+class Gamma(PositiveFamily, TailFamily):
+    """The density rate**concentration * x**(concentration - 1) * exp(-rate * x) / Γ(concentration).
+
+    >>> tensordist.Gamma(2.0, 1.0).icdf(0.5)
+    tensor(1.6783)
+    """
+
+    concentration: Parameter = parameter(constraints.positive)
+    rate: Parameter = parameter(constraints.positive)
+    _support = constraints.nonnegative
+    _log_prob_covers_outside = True
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        # In float32 the draws would pile up on the least float before a small rate has scaled them.
+        rate = self.rate
+        draws = torch._standard_gamma(wide(self.concentration).expand(shape), generator) / rate
+        return self._keep_inside(draws.to(rate.dtype))
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        a = wide(self.concentration)
+        scores = gamma_score_less_peak(a, self.rate.double() / a, value.double()) + log_peak(a)
+        return scores.to(value.dtype).masked_fill(value < 0, -math.inf)
+
+    def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
+        return (log_gammaincc if upper else log_gammainc)(
+            self.concentration.double(), value * self.rate.double()
+        )
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return (gammaincinv(self.concentration.double(), value.double()) / self.rate).to(value.dtype)
+
+    def _mean(self) -> Tensor:
+        return self.concentration / self.rate
+
+    def _mode(self) -> Tensor:
+        return (self.concentration - 1).clamp(min=0) / self.rate
+
+    def _stddev(self) -> Tensor:
+        return self.concentration.sqrt() / self.rate
+
+    def _variance(self) -> Tensor:
+        return self._mean() / self.rate
+
+    def _entropy(self) -> Tensor:
+        a = wide(self.concentration)
+        return (a.log() - log_peak(a) - (a - 1) * mean_log_ratio(a) - self.rate.double().log()).to(self.dtype)
+
+
+@register_kl(Gamma, Gamma)
+def _gamma_gamma(p: Gamma, q: Gamma) -> Tensor:
+    log_rate_ratio = (q.rate.double() / p.rate.double()).log()
+    return gamma_divergence(wide(p.concentration), wide(q.concentration), log_rate_ratio).to(p.dtype)

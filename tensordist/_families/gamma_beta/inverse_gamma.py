@@ -1,0 +1,82 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import PowerTransform, Transform, constraints
+
+from kl_registry import kl_divergence, register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, capped_exp, wide
+from tensordist._families.gamma_beta.gamma import Gamma
+from tensordist.special import log_gammainc, log_gammaincc
+from tensordist.special._gamma_forms import fall, log_peak, mean_log_ratio
+from tensordist.special._gamma_sampler import sample_log_gamma
+from tensordist.special._incomplete_inverse import gamma_quantile_log_ratio
+
+
+class InverseGamma(PositiveFamily, TailFamily):
+    """The reciprocal of a Gamma(concentration, rate) variable.
+
+    `deterministic_sample` is the mean where that is finite, and otherwise the mode.
+
+    >>> tensordist.InverseGamma(3.0, 4.0).mean
+    tensor(2.)
+    """
+
+    concentration: Parameter = parameter(constraints.positive)
+    rate: Parameter = parameter(constraints.positive)
+    _support = constraints.positive
+
+    @property
+    def base_dist(self) -> Gamma:
+        return Gamma(self.concentration, self.rate, validate_args=False, event_dims=self._event_dims)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [PowerTransform(self.rate.new_full((), -1.0))]
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        log_gammas = sample_log_gamma(wide(self.concentration).expand(shape), generator)
+        return self._keep_inside(capped_exp(wide(self.rate).log() - log_gammas, self.dtype))
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        a, log_x = wide(self.concentration), value.double().log()
+        falls = fall((self.rate.double() / a).log() - log_x)
+        return torch.addcmul(log_peak(a) - log_x, a, falls, value=-1).to(value.dtype)
+
+    def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
+        return (log_gammainc if upper else log_gammaincc)(
+            self.concentration.double(), self.rate.double() / value
+        )
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        a, level = torch.broadcast_tensors(self.concentration.double(), value.double())
+        return ((self.rate / a).log() - gamma_quantile_log_ratio(a, level, upper=True)).exp().to(value.dtype)
+
+    def _mean(self) -> Tensor:
+        exists = self.concentration > 1
+        return torch.where(exists, self.rate / torch.where(exists, self.concentration - 1, 1.0), math.inf)
+
+    def _stddev(self) -> Tensor:
+        exists = self.concentration > 2
+        a = torch.where(exists, self.concentration, 3.0)
+        return torch.where(exists, self.rate / (a - 1) / (a - 2).sqrt(), math.inf)
+
+    def _variance(self) -> Tensor:
+        exists = self.concentration > 2
+        return torch.where(exists, torch.where(exists, self._stddev(), 1.0).square(), math.inf)
+
+    def _mode(self) -> Tensor:
+        return self.rate / (self.concentration + 1)
+
+    def _deterministic_sample(self) -> Tensor:
+        return torch.where(self.concentration > 1, self._mean(), self._mode())
+
+    def _entropy(self) -> Tensor:
+        a = wide(self.concentration)
+        return ((self.rate.double() / a).log() - log_peak(a) - (a + 1) * mean_log_ratio(a)).to(self.dtype)
+
+
+@register_kl(InverseGamma, InverseGamma)
+def _inverse_gamma_inverse_gamma(p: InverseGamma, q: InverseGamma) -> Tensor:
+    return kl_divergence(p.base_dist, q.base_dist)

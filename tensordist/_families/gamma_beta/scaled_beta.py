@@ -1,0 +1,120 @@
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import AffineTransform, Distribution, TransformedDistribution, constraints
+from torch.nn.functional import logsigmoid
+
+from kl_registry import kl_divergence, register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gamma_beta._base import TailFamily, log_gamma_ratio, smallest_draw
+from tensordist._families.gamma_beta.beta import Beta
+from tensordist.special import log_betainc, log_betaincc
+from tensordist.special._incomplete_inverse import beta_quantile_logit
+
+
+class ScaledBeta(TailFamily):
+    """`low + (high - low) * x` for x ~ Beta(concentration1, concentration0): a policy over bounded actions.
+
+    Draws are strictly inside, and a stored action exactly on a bound scores as the nearest float inside.
+    `rsample_and_log_prob` scores draws before they are rounded. The KL is exact between equal bounds.
+
+    >>> tensordist.ScaledBeta(3.0, 1.0, low=-2.0, high=2.0).mean
+    tensor(1.)
+    """
+
+    concentration1: Parameter = parameter(constraints.positive)
+    concentration0: Parameter = parameter(constraints.positive)
+    low: Parameter = parameter(constraints.real, default=-1.0)
+    high: Parameter = parameter(constraints.real, default=1.0)
+
+    @property
+    def _support(self) -> Any:
+        return constraints.interval(self.low, self.high)
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        self._require(self.low.isfinite(), "low", "-inf < low < inf")
+        self._require(self.high.isfinite(), "high", "-inf < high < inf")
+        self._require(self.low < self.high, "low", "low < high")
+
+    def _unit(self) -> Beta:
+        """The law before scaling, in float64."""
+        return Beta(self.concentration1.double(), self.concentration0.double(), validate_args=False)
+
+    def _width(self) -> Tensor:
+        return self.high.double() - self.low.double()
+
+    def _at_logit(self, logit: Tensor) -> Tensor:
+        return torch.addcmul(self.low * (-logit).sigmoid(), self.high, logit.sigmoid()).to(self.dtype)
+
+    def _at_share(self, share: Tensor) -> Tensor:
+        return torch.lerp(self.low.double(), self.high.double(), share).to(self.dtype)
+
+    def _inner_bounds(self) -> tuple[Tensor, Tensor]:
+        low, high = self.low.detach(), self.high.detach()
+        return torch.nextafter(low, high), torch.nextafter(high, low)
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
+        return self._keep_inside(self._at_logit(logits))
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
+        scores = self._unit()._score_of_logs(logsigmoid(logits), logsigmoid(-logits)) - self._width().log()
+        return self._keep_inside(self._at_logit(logits)), scores.to(self.dtype)
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        low, high = self.low.detach(), self.high.detach()
+        least = smallest_draw(draws.dtype)  # Next to a bound of 0, a score's gradient would overflow.
+        inner_low, inner_high = self._inner_bounds()
+        kept = draws.detach().clamp(inner_low.maximum(low + least), inner_high.minimum(high - least))
+        return kept + (draws - draws.detach())
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        low, high, point = self.low, self.high, value.double()
+        inner_low, inner_high = self._inner_bounds()
+        above_low = torch.where(value == low, inner_low - low.detach(), point - low.double())
+        below_high = torch.where(value == high, high.detach() - inner_high, high.double() - point)
+        log_width = self._width().log()
+        scores = self._unit()._score_of_logs(above_low.log() - log_width, below_high.log() - log_width)
+        return (scores - log_width).to(value.dtype)
+
+    def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
+        unit, width = self._unit(), self._width()
+        shares = (value - self.low.double()) / width, (self.high.double() - value) / width
+        return (log_betaincc if upper else log_betainc)(unit.concentration1, unit.concentration0, *shares)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        a, b, level = torch.broadcast_tensors(*self._unit()._concentrations(0), value.double())
+        return self._at_logit(beta_quantile_logit(a, b, level, upper=False)).clamp(self.low, self.high)
+
+    def _mean(self) -> Tensor:
+        return self._at_share(self._unit()._mean())
+
+    def _mode(self) -> Tensor:
+        return self._at_share(self._unit()._mode())
+
+    def _variance(self) -> Tensor:
+        return (self._width().square() * self._unit()._variance()).to(self.dtype)
+
+    def _entropy(self) -> Tensor:
+        return (self._unit()._entropy() + self._width().log()).to(self.dtype)
+
+    def _to_torch(self) -> Distribution:
+        unit = torch.distributions.Beta(self.concentration1, self.concentration0, self._validate)
+        return TransformedDistribution(unit, AffineTransform(self.low, self.high - self.low), self._validate)
+
+
+@register_kl(ScaledBeta, ScaledBeta)
+def _scaled_beta_scaled_beta(p: ScaledBeta, q: ScaledBeta) -> Tensor:
+    overhangs = (p.low < q.low) | (p.high > q.high)
+    is_nested = ((p.low != q.low) | (p.high != q.high)) & ~overhangs
+    if p._validates(is_nested) and is_nested.any():
+        raise NotImplementedError(
+            "no exact KL of a ScaledBeta against one on wider bounds; "
+            "estimate_kl(p, q, num_samples) gives a Monte Carlo estimate"
+        )
+    divergence = kl_divergence(p._unit(), q._unit()).to(p.dtype)
+    return divergence.masked_fill(overhangs, math.inf).masked_fill(is_nested, math.nan)

@@ -1,0 +1,107 @@
+"""Scores, entropies and divergences of the laws built from gamma variables, for float64 tensors.
+
+Each is written around r, a gamma variable over its mean, so that no term is much larger than the result. They
+take float64 because a float32 r has too few digits for its spread at a large concentration; in return they
+need far fewer operations than the functions of `_stirling`.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardtanh
+
+from ._elementary import HALF_LOG_TWO_PI
+from ._stirling import digamma_remainder, stirling_remainder
+
+# Where one term of Stirling's series beats lgamma's rounding (both 1e-12). It is no round number because
+# an argument exactly on it gets the gradients of both sides.
+_SERIES_START = math.exp(7)
+_LOG_PEAK_OFFSET = 1 / (12 * _SERIES_START) - 0.5 * math.log(_SERIES_START)
+_LARGEST = torch.finfo(torch.float64).max
+
+
+def log_peak(a: Tensor) -> Tensor:
+    """`a log(a) - a - lgamma(a)`: the highest log-density of the log of a gamma variable."""
+    small, large = a.clamp(max=_SERIES_START), a.clamp(min=_SERIES_START)
+    direct = torch.addcmul(small + small.lgamma(), small, small.log(), value=-1)
+    growth = torch.add(large.log(), large.reciprocal(), alpha=-1 / 6)
+    return _LOG_PEAK_OFFSET - torch.add(direct, growth, alpha=-0.5)
+
+
+def log_beta_peak(a: Tensor, b: Tensor) -> Tensor:
+    """The highest log-density of the logit of a beta variable."""
+    of_a, of_b, of_total = log_peak(torch.stack(torch.broadcast_tensors(a, b, a + b))).unbind()
+    return of_a + of_b - of_total
+
+
+def mean_log_ratio(a: Tensor) -> Tensor:
+    """`digamma(a) - log(a)`: the mean of log(r)."""
+    return digamma_remainder(a) - 0.5 / a
+
+
+def fall(log_ratio: Tensor) -> Tensor:
+    """`r - 1 - log(r)`: how far the log-density of log(r) is below its peak, per unit of concentration."""
+    return log_ratio.expm1() - log_ratio
+
+
+def gamma_score_less_peak(a: Tensor, inverse_mean: Tensor, x: Tensor) -> Tensor:
+    """The log-density of a gamma variable at x from 0 to infinity, less `log_peak(a)`."""
+    ratio = x * inverse_mean
+    # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
+    power = torch.xlogy(a - 1, hardtanh(ratio, 0.0, _LARGEST))
+    return torch.addcmul(power + inverse_mean.log(), a, ratio - 1, value=-1)
+
+
+def logit_score(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
+    """The log-density of logit(x) for a beta variable x, which may be too near an end for float64."""
+    total = a + b
+    falls = torch.addcmul(a * fall(log_x + (total / a).log()), b, fall(log_complement + (total / b).log()))
+    return log_beta_peak(a, b) - falls
+
+
+def dirichlet_entropy(concentration: Tensor, dim: int) -> Tensor:
+    """The entropy of a Dirichlet whose concentrations lie along `dim`."""
+    total = concentration.sum(dim, keepdim=True)
+    sizes = torch.cat((concentration, total), dim)
+    count = concentration.shape[dim]
+    peaks, total_peak = log_peak(sizes).split((count, 1), dim)
+    means, total_mean = mean_log_ratio(sizes).split((count, 1), dim)
+    terms = (concentration / total).log() - peaks - (concentration - 1) * (means - total_mean)
+    return terms.sum(dim) + total_peak.squeeze(dim)
+
+
+def shape_divergence(a: Tensor, c: Tensor) -> Tensor:
+    """The KL between gamma laws of equal means and concentrations a and c."""
+    step = c - a
+    apart = stirling_remainder(c) - stirling_remainder(a) - step * digamma_remainder(a)
+    # For close a and c that cancels, and the remainder's curvature a third of the way along gives it instead.
+    is_close = step.abs() < 3e-4 * a
+    between = a + step / 3
+    inverse = between.reciprocal()
+    direct = between * (between * torch.polygamma(1, between + 1) - 1) + 0.5
+    scaled_curvature = torch.where(
+        between < 50, direct, inverse * (1 / 6 - inverse.clamp(max=1.0).square() / 30)
+    )
+    close = 0.5 * (step * inverse).square() * scaled_curvature
+    return 0.5 * fall((c / a).log()) + torch.where(is_close, close, apart)
+
+
+def gamma_divergence(a: Tensor, c: Tensor, log_rate_ratio: Tensor) -> Tensor:
+    """The KL of Gamma(a, 1) against Gamma(c, exp(log_rate_ratio))."""
+    return shape_divergence(a, c) + c * fall((a / c).log() + log_rate_ratio)
+
+
+def dirichlet_divergence(a: Tensor, c: Tensor) -> Tensor:
+    """The KL between Dirichlets along the last dimension: their gammas', less their sums'."""
+    a = torch.cat((a, a.sum(-1, keepdim=True)), -1)
+    c = torch.cat((c, c.sum(-1, keepdim=True)), -1)
+    terms = gamma_divergence(a, c, (c[..., -1:] / a[..., -1:]).log())
+    return terms[..., :-1].sum(-1) - terms[..., -1]
+
+
+def log_student_peak(half_df: Tensor) -> Tensor:
+    """The log-density of a standard Student's t at 0."""
+    small, large = half_df.clamp(max=_SERIES_START), half_df.clamp(min=_SERIES_START)
+    direct = torch.add((small + 0.5).lgamma() - small.lgamma(), small.log(), alpha=-0.5)
+    return torch.add(direct, large.reciprocal(), alpha=-1 / 8) + (1 / (8 * _SERIES_START) - HALF_LOG_TWO_PI)
