@@ -28,6 +28,10 @@ class WarpedNormal(TensorDistribution):
     def _warp(self, u: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _warp_inside(self, u: Tensor) -> Tensor:
+        """`_warp`, but always at a point whose score is finite."""
+        return self._warp(u)
+
     def _unwarp(self, value: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -35,7 +39,7 @@ class WarpedNormal(TensorDistribution):
         return (self._unwarp(value) - self.loc) / self.scale
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._warp(torch.addcmul(self.loc, self._normal(shape, generator), self.scale))
+        return self._warp_inside(torch.addcmul(self.loc, self._normal(shape, generator), self.scale))
 
     def _cdf(self, value: Tensor) -> Tensor:
         return normal_cdf(self._deviations(value))
@@ -56,4 +60,4 @@ class WarpedNormal(TensorDistribution):
         return self._warp(self.loc)
 
     def _deterministic_sample(self) -> Tensor:
-        return self._median()
+        return self._warp_inside(self.loc)

@@ -1,0 +1,108 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist.special._chunked import in_chunks
+from tensordist.special._clamped_normal import (
+    clamped_divergence,
+    clamped_entropy,
+    clamped_mean,
+    clamped_variance,
+)
+from tensordist.special._elementary import safe_log
+from tensordist.special._normal import normal_icdf, normal_log_cdf, normal_log_density
+
+
+class ClampedNormal(WarpedNormal):
+    """The law of clamp(U, low, high) for U ~ Normal(loc, scale), which DrQ and Dreamer call truncated.
+
+    `TruncatedNormal` spreads the mass beyond the bounds over the interval; this puts it on the bounds. So
+    `log_prob` is the Normal's log density between them and the log of a mass on them. The entropy is the
+    mean of `-log_prob`, and the moments and KL are those of the clamped draws too. For the unclamped score
+    and entropy that those agents use, call `d.base_dist.log_prob(x)` and `d.base_dist.entropy()`.
+
+    `rsample` passes the gradient straight through the clamp to `loc` and `scale`, and so does
+    `deterministic_sample`, the clamped `loc`. `mode` is the point with the highest `log_prob`.
+
+    >>> d = tensordist.ClampedNormal(1.0, 0.1)
+    >>> d.log_prob(1.0).exp(), d.base_dist.log_prob(1.0).exp()
+    (tensor(0.5000), tensor(3.9894))
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    low: Parameter = parameter(constraints.real, default=-1.0)
+    high: Parameter = parameter(constraints.real, default=1.0)
+    _log_prob_covers_outside = _cdf_covers_ends = True
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        self._require(self.low < self.high, "low", "low < high")
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
+
+    def _warp(self, u: Tensor) -> Tensor:
+        return u.clamp(self.low, self.high)
+
+    def _warp_inside(self, u: Tensor) -> Tensor:
+        fixed = u.detach()
+        return self._warp(fixed) + (u - fixed)
+
+    def _deviations(self, value: Tensor) -> Tensor:
+        is_below, is_above = (value < self.low) | value.isneginf(), value >= self.high
+        z = (value - self.loc).masked_fill(is_below | is_above, 0) / self.scale
+        return z.masked_fill(is_below, -math.inf).masked_fill(is_above, math.inf)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        low, high = self.low, self.high
+        outside, on_low = (value < low) | (value > high) | value.isinf(), value == low
+        z = (value - self.loc).masked_fill(outside, 0) / self.scale
+        atom = normal_log_cdf(torch.where(on_low, z, -z))
+        scores = torch.where(on_low | (value == high), atom, normal_log_density(z, self.scale))
+        return scores.masked_fill(outside, -math.inf)
+
+    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
+        draws = self.sample(
+            (count,), generator
+        )  # The score jumps at a bound, so no pathwise gradient is right.
+        return False, self.log_prob(draws), other.log_prob(draws)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        z = normal_icdf(value)
+        is_end = z.isinf()
+        return self._warp(
+            torch.where(is_end, z, torch.addcmul(self.loc, z.masked_fill(is_end, 0), self.scale))
+        )
+
+    def _mean(self) -> Tensor:
+        return in_chunks(clamped_mean, self.loc, self.scale, self.low, self.high)
+
+    def _variance(self) -> Tensor:
+        return in_chunks(clamped_variance, self.loc, self.scale, self.low, self.high)
+
+    def _stddev(self) -> Tensor:
+        return (0.5 * safe_log(self._variance())).exp()  # The slope of sqrt is infinite where all is clamped.
+
+    def _mode(self) -> Tensor:
+        low, high = self.low.detach(), self.high.detach()
+        peak = self.loc.clamp(low.nextafter(high), high.nextafter(low))
+        bound = torch.where(self.loc - low < high - self.loc, self.low, self.high)
+        return torch.where(self._log_prob(bound) > self._log_prob(peak), bound, peak)
+
+    def _entropy(self) -> Tensor:
+        return in_chunks(clamped_entropy, self.loc, self.scale, self.low, self.high)
+
+
+@register_kl(ClampedNormal, ClampedNormal)
+def _clamped_normal_clamped_normal(p: ClampedNormal, q: ClampedNormal) -> Tensor:
+    # Unless the bounds agree, p has an atom or an interval where q has no mass.
+    divergence = in_chunks(clamped_divergence, p.loc, p.scale, q.loc, q.scale, p.low, p.high)
+    return divergence.masked_fill((p.low != q.low) | (p.high != q.high), math.inf)

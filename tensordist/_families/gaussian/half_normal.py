@@ -1,0 +1,81 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import AbsTransform, Transform, constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._distribution import TensorDistribution
+from tensordist._families.gaussian.normal import Normal
+from tensordist.special._normal import (
+    SQRT_HALF,
+    normal_entropy,
+    normal_icdf,
+    normal_log_cdf,
+    normal_log_density,
+    scale_divergence,
+)
+
+
+class HalfNormal(TensorDistribution):
+    """The law of |U| for U ~ Normal(0, scale).
+
+    >>> tensordist.HalfNormal(1.0).median
+    tensor(0.6745)
+    """
+
+    scale: Parameter = parameter(constraints.positive)
+    _support = constraints.nonnegative
+
+    @property
+    def base_dist(self) -> Normal:
+        return Normal(0.0, self.scale, validate_args=self._validate, event_dims=self._event_dims)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [AbsTransform()]
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._normal(shape, generator).abs() * self.scale
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        scale = compact(self.scale)
+        return normal_log_density(value / scale, scale) + math.log(2)
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return torch.erf(value / self.scale * SQRT_HALF)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return torch.erfc(value / self.scale * SQRT_HALF)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        z = value / self.scale
+        near = torch.log1p(-torch.erf(z.clamp(max=1) * SQRT_HALF))
+        return torch.where(z < 1, near, normal_log_cdf(-z) + math.log(2))
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        # Halving 1 + value would round small probabilities away, and erfinv is coarse near 1.
+        near, far = value.clamp(max=0.75).erfinv() / SQRT_HALF, -normal_icdf(0.5 * (1 - value))
+        return torch.where(value < 0.5, near, far) * self.scale
+
+    def _mean(self) -> Tensor:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    def _stddev(self) -> Tensor:
+        return self.scale * math.sqrt(1 - 2 / math.pi)
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _mode(self) -> Tensor:
+        return torch.zeros_like(self.scale)
+
+    def _entropy(self) -> Tensor:
+        return normal_entropy(self.scale) - math.log(2)
+
+
+@register_kl(HalfNormal, HalfNormal)
+def _half_normal_half_normal(p: HalfNormal, q: HalfNormal) -> Tensor:
+    return scale_divergence(p.scale, q.scale)

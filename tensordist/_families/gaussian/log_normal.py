@@ -1,0 +1,63 @@
+import torch
+from torch import Tensor
+from torch.distributions import ExpTransform, Transform, constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist.special._normal import normal_divergence, normal_entropy, normal_log_density
+from tensordist.special._warped_normal import finite_exponent, log_normal_stddev
+
+
+class LogNormal(WarpedNormal):
+    """The law of exp(U) for U ~ Normal(loc, scale). `deterministic_sample` is the median, exp(loc).
+
+    >>> tensordist.LogNormal(0.0, 1.0).mean
+    tensor(1.6487)
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive)
+    _support = constraints.positive
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [ExpTransform()]
+
+    def _warp(self, u: Tensor) -> Tensor:
+        return u.exp()
+
+    def _warp_inside(self, u: Tensor) -> Tensor:
+        return finite_exponent(u).exp()
+
+    def _unwarp(self, value: Tensor) -> Tensor:
+        return value.log()
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        limits = torch.finfo(draws.dtype)
+        return draws.clamp(limits.tiny * limits.eps, limits.max)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        u, scale = value.log(), compact(self.scale)
+        return normal_log_density((u - self.loc) / scale, scale) - u
+
+    def _mean(self) -> Tensor:
+        return torch.addcmul(self.loc, self.scale, self.scale, value=0.5).exp()
+
+    def _stddev(self) -> Tensor:
+        return log_normal_stddev(self.loc, self.scale)
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _mode(self) -> Tensor:
+        return self._warp_inside(self.loc - self.scale.square())
+
+    def _entropy(self) -> Tensor:
+        return normal_entropy(self.scale) + self.loc
+
+
+@register_kl(LogNormal, LogNormal)
+def _log_normal_log_normal(p: LogNormal, q: LogNormal) -> Tensor:
+    return normal_divergence(p.loc, p.scale, q.loc, q.scale)

@@ -1,0 +1,59 @@
+from torch import Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
+from tensordist._declarations import Parameter, parameter
+from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist.special._chunked import in_chunks
+from tensordist.special._normal import folded_mean, normal_divergence, normal_entropy, normal_log_density
+from tensordist.special._warped_normal import finite_exponent, symexp, symexp_mean, symexp_stddev, symlog
+
+
+class SymLog(WarpedNormal):
+    """The law whose symlog, sign(x) log(1 + |x|), is Normal(loc, scale): a head for targets of any size.
+
+    `log_prob` is a density of x itself, so it has the term -log(1 + |x|), which does not change the
+    gradients in the parameters. `deterministic_sample` is the median, symexp(loc).
+
+    >>> tensordist.SymLog(torch.tensor([-3.0, 0.0, 3.0])).deterministic_sample
+    tensor([-19.0855,   0.0000,  19.0855])
+    """
+
+    loc: Parameter = parameter(constraints.real)
+    scale: Parameter = parameter(constraints.positive, default=1.0)
+    _support = constraints.real
+
+    def _warp(self, u: Tensor) -> Tensor:
+        return symexp(u)
+
+    def _warp_inside(self, u: Tensor) -> Tensor:
+        return symexp(finite_exponent(u, symmetric=True))
+
+    def _unwarp(self, value: Tensor) -> Tensor:
+        return symlog(value)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        u, scale = symlog(value), compact(self.scale)
+        return normal_log_density((u - self.loc) / scale, scale) - u.abs()
+
+    def _mean(self) -> Tensor:
+        return in_chunks(symexp_mean, self.loc, self.scale)
+
+    def _stddev(self) -> Tensor:
+        return in_chunks(symexp_stddev, self.loc, self.scale)
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _mode(self) -> Tensor:
+        pull = self.scale.square()
+        return self._warp_inside(self.loc - self.loc.clamp(-pull, pull))
+
+    def _entropy(self) -> Tensor:
+        return normal_entropy(self.scale) + folded_mean(self.loc, self.scale)
+
+
+@register_kl(SymLog, SymLog)
+def _sym_log_sym_log(p: SymLog, q: SymLog) -> Tensor:
+    return normal_divergence(p.loc, p.scale, q.loc, q.scale)
