@@ -104,8 +104,7 @@ class ExpRelaxedCategorical(_Concrete):
         return self._draw_logs(shape, generator)[0]
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        absent = self.float()._log_probs() == -math.inf
-        return torch.where(absent, draws, draws.clamp(min=torch.finfo(draws.dtype).min))
+        return draws.masked_fill(self.float()._log_probs() == -math.inf, -math.inf)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
@@ -165,6 +164,11 @@ class RelaxedOneHotCategorical(_Concrete):
 
     def _log_density_at_logs(self, logs: Tensor) -> Tensor:
         return self._log_density_of_logs(logs) - logs.nan_to_num(math.nan, math.inf, 0.0).sum(-1)
+
+    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
+        if isinstance(other, RelaxedOneHotCategorical):  # The logs have the same KL, and do not underflow.
+            return self.base_dist._paired_scores(other.base_dist, count, generator)
+        return super()._paired_scores(other, count, generator)
 
     def _deterministic_sample(self) -> Tensor:
         return _coordinates(*self._tempered(0.0))
