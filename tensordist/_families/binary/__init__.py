@@ -1,3 +1,7 @@
-"""Families on 0 and 1, and their continuous relatives."""
+"""The Bernoulli distribution and its continuous relatives."""
 
-__all__: list[str] = []
+from tensordist._families.binary.bernoulli import Bernoulli, SoftBernoulli
+from tensordist._families.binary.continuous_bernoulli import ContinuousBernoulli
+from tensordist._families.binary.relaxed_bernoulli import LogitRelaxedBernoulli, RelaxedBernoulli
+
+__all__ = ["Bernoulli", "ContinuousBernoulli", "LogitRelaxedBernoulli", "RelaxedBernoulli", "SoftBernoulli"]

@@ -1,0 +1,81 @@
+"""The `probs` and `logits` of a trial that succeeds or fails, for every family that takes either."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Size, Tensor
+from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
+
+from tensordist._declarations import parameter
+from tensordist._distribution import TensorDistribution
+from tensordist.special._elementary import safe_log
+from tensordist.special._log_chances import log_complement, outcome_divergence
+
+# As in torch's binary cross-entropy, which stops its logarithms here.
+_CERTAIN_LOGIT = 100.0
+
+
+def probs_parameter(constraint: constraints.Constraint = constraints.unit_interval) -> Any:
+    return parameter(constraint, default=None, form_of="logits")
+
+
+class Trials(TensorDistribution):
+    """A family declares `probs` and `logits` itself, where its constructor takes them.
+
+    Each quantity comes from the form that was given, since a round trip through the other loses a tail.
+    `wide` computes it in float64.
+    """
+
+    @property
+    def param_shape(self) -> Size:
+        return self._full_shape
+
+    def _derive(self, name: str) -> Any:
+        if name == "probs":
+            return self._success()
+        return self._log_odds() if name == "logits" else super()._derive(name)
+
+    def _given(self, wide: bool = False) -> tuple[Tensor, bool]:
+        """The stored form, and whether it is the logits."""
+        is_logit = "logits" in self._data
+        given = self._data["logits" if is_logit else "probs"]
+        return given.double() if wide else given, is_logit
+
+    def _success(self, wide: bool = False) -> Tensor:
+        given, is_logit = self._given(wide)
+        # The gradient of a plain sigmoid is 0 as soon as its value rounds to 1.
+        return (logsigmoid(given).exp() if given.requires_grad else given.sigmoid()) if is_logit else given
+
+    def _failure(self, wide: bool = False) -> Tensor:
+        given, is_logit = self._given(wide)
+        if not is_logit:
+            return 1 - given
+        return logsigmoid(-given).exp() if given.requires_grad else (-given).sigmoid()
+
+    def _log_success(self, wide: bool = False) -> Tensor:
+        given, is_logit = self._given(wide)
+        return logsigmoid(given) if is_logit else safe_log(given)
+
+    def _log_failure(self, wide: bool = False) -> Tensor:
+        given, is_logit = self._given(wide)
+        return logsigmoid(-given) if is_logit else log_complement(given)
+
+    def _log_odds(self, wide: bool = False) -> Tensor:
+        given, is_logit = self._given(wide)
+        return given if is_logit else safe_log(given) - log_complement(given)
+
+    def _finite_log_odds(self, wide: bool = False) -> Tensor:
+        """For the families with a density, which a certain outcome would not have."""
+        return self._log_odds(wide).nan_to_num(math.nan, _CERTAIN_LOGIT, -_CERTAIN_LOGIT)
+
+    def _flat(self, steps: Tensor) -> Tensor:
+        """Give a step function of the parameters its gradient of zero, so that `backward` accepts it."""
+        return torch.add(steps, self._given()[0].sign(), alpha=0)
+
+
+def trial_divergence(p: Trials, q: Trials) -> Tensor:
+    """The KL of one trial, in float64 because counts multiply its rounding."""
+    successes = outcome_divergence(p._log_success(wide=True), q._log_success(wide=True))
+    return successes + outcome_divergence(p._log_failure(wide=True), q._log_failure(wide=True))

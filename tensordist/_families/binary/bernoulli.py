@@ -1,0 +1,106 @@
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families._trials import Trials, probs_parameter, trial_divergence
+from tensordist.special._log_chances import outcome_entropy, weighted_log
+
+
+class _Coin(Trials):
+    """The law of one trial, which `Bernoulli` and `SoftBernoulli` share."""
+
+    probs: Parameter = probs_parameter()
+    logits: Parameter = parameter(constraints.real, default=None)
+    _cdf_covers_ends = True
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        # The noise is exactly 0 once in 2**24 draws, so `noise < probs` would succeed too often at a tiny probs.
+        noise = self._uniform(shape, generator)
+        return (noise >= self._failure()).to(noise.dtype)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return weighted_log(value, self._log_success()) + weighted_log(1 - value, self._log_failure())
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return _step(value, 0.0, self._failure(), 1.0)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return _step(value, 1.0, self._success(), 0.0)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return _step(value, -math.inf, self._log_failure(), 0.0)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return _step(value, 0.0, self._log_success(), -math.inf)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        quantile = ((value > self._failure()) | (value == 1)).to(value.dtype)
+        return self._flat(torch.where((value >= 0) & (value <= 1), quantile, math.nan))
+
+    def _mean(self) -> Tensor:
+        return self._success()
+
+    def _variance(self) -> Tensor:
+        return self._success() * self._failure()
+
+    def _stddev(self) -> Tensor:
+        return (0.5 * (self._log_success() + self._log_failure())).exp()
+
+    def _mode(self) -> Tensor:
+        given, is_logit = self._given()
+        return self._flat((given > (0 if is_logit else 0.5)).to(given.dtype))
+
+    _median = _deterministic_sample = _mode
+
+    def _entropy(self) -> Tensor:
+        return outcome_entropy(self._log_success()) + outcome_entropy(self._log_failure())
+
+    def _enumerate_support(self) -> Tensor:
+        return torch.arange(2, dtype=self.dtype, device=self._reference().device)
+
+
+def _step(value: Tensor, below: float, between: Tensor, above: float) -> Tensor:
+    steps = torch.where(value < 0, below, torch.where(value < 1, between, above))
+    return torch.where(value.isnan(), value, steps)
+
+
+class Bernoulli(_Coin):
+    """1 with probability `probs`, and otherwise 0. Nothing is clamped, so certain outcomes are exact.
+
+    >>> tensordist.Bernoulli(probs=torch.tensor([0.0, 1e-20])).log_prob(1.0)
+    tensor([    -inf, -46.0517])
+    """
+
+    _support = constraints.boolean
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        given, is_logit = self._given()
+        # A straight-through value gets the gradient of the line between the two scores.
+        if value.requires_grad or not is_logit:
+            return super()._log_prob(value)
+        return logsigmoid((2 * value - 1) * given)
+
+
+class SoftBernoulli(_Coin):
+    """A Bernoulli that also scores a target t between 0 and 1, as t log(p) + (1 - t) log(1 - p).
+
+    That is minus the binary cross-entropy, and no density over [0, 1]: `ContinuousBernoulli` has one.
+
+    >>> tensordist.SoftBernoulli(logits=0.0).log_prob(0.25)
+    tensor(-0.6931)
+    """
+
+    _support = constraints.unit_interval
+
+
+@register_kl(Bernoulli, Bernoulli)
+@register_kl(Bernoulli, SoftBernoulli)
+@register_kl(SoftBernoulli, Bernoulli)
+@register_kl(SoftBernoulli, SoftBernoulli)
+def _bernoulli_bernoulli(p: _Coin, q: _Coin) -> Tensor:
+    return trial_divergence(p, q).to(p.dtype)

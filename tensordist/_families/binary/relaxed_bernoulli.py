@@ -1,0 +1,196 @@
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import SigmoidTransform, Transform, constraints, relaxed_bernoulli
+from torch.nn.functional import logsigmoid
+from typing_extensions import Self
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families._trials import Trials, probs_parameter
+from tensordist.special._chunked import in_chunks
+from tensordist.special._logistic_integrals import logistic_log_density, logistic_rule, peak_logit
+
+
+class _Relaxed(Trials):
+    """A function of y = (noise + logits) / temperature, where the noise is standard logistic."""
+
+    temperature: Parameter = parameter(constraints.positive)
+    probs: Parameter = probs_parameter()
+    logits: Parameter = parameter(constraints.real, default=None)
+
+    def _noise(self, shape: Size, generator: Generator | None) -> Tensor:
+        uniform = self._uniform(shape, generator)
+        return uniform.logit(torch.finfo(uniform.dtype).eps / 4)
+
+    def _logit_at(self, noise: Tensor) -> Tensor:
+        return (noise + self._finite_log_odds()) / self.temperature
+
+    def _noise_at(self, value: Tensor) -> Tensor:
+        return self.temperature * value - self._finite_log_odds()
+
+    def _logit_score(self, noise: Tensor) -> Tensor:
+        """The log density of y."""
+        return logistic_log_density(noise) + self.temperature.log()
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self._log_cdf(value).exp()
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return self._log_survival(value).exp()
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return logsigmoid(self._noise_at(value))
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return logsigmoid(-self._noise_at(value))
+
+    def _wide_parameters(self) -> tuple[Tensor, Tensor]:
+        return self.temperature.double(), self._finite_log_odds(wide=True)
+
+
+class LogitRelaxedBernoulli(_Relaxed):
+    """The logit of a `RelaxedBernoulli`: (noise + logits) / temperature, with standard logistic noise.
+
+    Its draws keep their digits where the sigmoid rounds to 0 or 1.
+
+    >>> tensordist.LogitRelaxedBernoulli(0.5, logits=1.0).mean
+    tensor(2.)
+    """
+
+    _twin = relaxed_bernoulli.LogitRelaxedBernoulli
+    _support = constraints.real
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._logit_at(self._noise(shape, generator))
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return draws.nan_to_num(math.nan)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return self._logit_score(self._noise_at(value))
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return self._logit_at(value.logit())
+
+    def _mean(self) -> Tensor:
+        return self._finite_log_odds() / self.temperature
+
+    _mode = _median = _mean
+
+    def _stddev(self) -> Tensor:
+        return math.pi / math.sqrt(3) / self.temperature
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _entropy(self) -> Tensor:
+        return 2 - self.temperature.log()
+
+
+class RelaxedBernoulli(_Relaxed):
+    """The binary Concrete law: sigmoid((noise + logits) / temperature), with standard logistic noise.
+
+    Draws lie strictly between 0 and 1. A probability of 0 or 1, or an infinite logit, counts as a logit of
+    -100 or 100. The mean, variance, entropy and KL are by quadrature.
+
+    >>> tensordist.RelaxedBernoulli(torch.tensor([0.1, 2.0]), probs=0.75).cdf(0.5)
+    tensor([0.2500, 0.2500])
+    """
+
+    _support = constraints.unit_interval
+
+    @property
+    def base_dist(self) -> LogitRelaxedBernoulli:
+        return LogitRelaxedBernoulli(**self._data, validate_args=self._validate, event_dims=self._event_dims)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [SigmoidTransform()]
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._keep_inside(self._logit_at(self._noise(shape, generator)).sigmoid())
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        noise = self._noise(shape, generator)
+        logit = self._logit_at(noise)
+        return self._keep_inside(logit.sigmoid()), self._logit_score(noise) - logistic_log_density(logit)
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        floats = torch.finfo(draws.dtype)
+        return draws.clamp(floats.tiny, 1 - floats.eps / 2)
+
+    def _noise_at(self, value: Tensor) -> Tensor:
+        return super()._noise_at(value.logit())
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        is_end = value * (1 - value) == 0
+        inner = value.masked_fill(is_end, 0.5)
+        scores = self._logit_score(self._noise_at(inner)) - (inner * (1 - inner)).log()
+        # Towards an end, the density goes as the distance to the power temperature - 1.
+        power = (1 - self.temperature).detach()
+        limit = (power * math.inf).nan_to_num(0.0, math.inf, -math.inf)
+        return torch.where(is_end, torch.addcmul(limit, 2 * value - 1, self._finite_log_odds()), scores)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return logsigmoid(self._logit_at(value.logit())).exp()
+
+    def _mean(self) -> Tensor:
+        return in_chunks(_mean, *self._wide_parameters()).to(self.dtype)
+
+    def _variance(self) -> Tensor:
+        return in_chunks(_variance, *self._wide_parameters()).to(self.dtype)
+
+    def _mode(self) -> Tensor:
+        temperature, logits = self._wide_parameters()
+        is_peaked, side = temperature > 1, torch.where(logits > 0, 1.0, -1.0)
+        peak = side * peak_logit(temperature.masked_fill(~is_peaked, 2), side * logits)
+        return torch.where(is_peaked, self._keep_inside(peak.sigmoid().to(self.dtype)), logits > 0)
+
+    def _deterministic_sample(self) -> Tensor:
+        return self._keep_inside(self._median())
+
+    def _entropy(self) -> Tensor:
+        return in_chunks(_entropy, *self._wide_parameters()).to(self.dtype)
+
+    @classmethod
+    def _from_torch(cls, twin: Any) -> Self:
+        return super()._from_torch(twin.base_dist)
+
+
+def _logits_and_weights(temperature: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    noise, weights = logistic_rule(-logits)
+    return (noise + logits[..., None]) / temperature[..., None], weights
+
+
+def _mean(temperature: Tensor, logits: Tensor) -> Tensor:
+    points, weights = _logits_and_weights(temperature, logits)
+    return (weights * points.sigmoid()).sum(-1).clamp(max=1)
+
+
+def _variance(temperature: Tensor, logits: Tensor) -> Tensor:
+    # The mirror image has the same variance, and floats have their digits near 0.
+    points, weights = _logits_and_weights(temperature, -logits.abs())
+    values = points.sigmoid()
+    return (weights * (values - (weights * values).sum(-1, keepdim=True)).square()).sum(-1)
+
+
+def _entropy(temperature: Tensor, logits: Tensor) -> Tensor:
+    points, weights = _logits_and_weights(temperature, logits)
+    return 2 - temperature.log() + (weights * logistic_log_density(points)).sum(-1)
+
+
+def _divergence(p_temperature: Tensor, p_logits: Tensor, q_temperature: Tensor, q_logits: Tensor) -> Tensor:
+    ratio = q_temperature / p_temperature
+    shift = ratio * p_logits - q_logits
+    noise, weights = logistic_rule(-shift / ratio)
+    gaps = logistic_log_density(noise) - logistic_log_density(ratio[..., None] * noise + shift[..., None])
+    return (weights * gaps).sum(-1) - ratio.log()
+
+
+@register_kl(LogitRelaxedBernoulli, LogitRelaxedBernoulli)
+@register_kl(RelaxedBernoulli, RelaxedBernoulli)
+def _relaxed_relaxed(p: _Relaxed, q: _Relaxed) -> Tensor:
+    return in_chunks(_divergence, *p._wide_parameters(), *q._wide_parameters()).to(p.dtype)

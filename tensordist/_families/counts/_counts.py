@@ -1,0 +1,61 @@
+"""What the families of counts share."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+from torch.distributions import constraints
+
+from tensordist._distribution import TensorDistribution
+from tensordist._parameterized import values_are_readable
+
+# torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
+_LARGEST_RATE = 2.0**31
+
+
+class Counts(TensorDistribution):
+    """A family writes `_log_tail`, and the four distribution functions follow."""
+
+    _support = constraints.nonnegative_integer
+
+    def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
+        """log P(X > count) if `upper`, and otherwise log P(X <= count), in float64."""
+        raise self._lacks("cdf", "the share of samples at or below the value")
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), upper=False).exp().to(value.dtype)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), upper=True).exp().to(value.dtype)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), upper=False).to(value.dtype)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return self._log_tail(value.double(), upper=True).to(value.dtype)
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        return draws.clamp(max=torch.finfo(draws.dtype).max)
+
+
+def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:
+    """Past `_LARGEST_RATE`, a draw at that rate is stretched. Only the skewness is then off, by under 3e-5."""
+    capped = rate.clamp(max=_LARGEST_RATE)
+    stretch = (rate / _LARGEST_RATE).clamp(min=1).sqrt()
+    return torch.addcmul(rate, torch.poisson(capped, generator) - capped, stretch).round()
+
+
+def unless_counts_agree(
+    first: Tensor, second: Tensor, closed_form: Tensor, summed: Callable[[], Tensor]
+) -> Tensor:
+    """A KL that has a closed form where two total counts are equal, and is a long sum elsewhere."""
+    agree = first == second
+    if torch.is_grad_enabled() and (first.requires_grad or second.requires_grad):
+        # The closed form does not know how the KL changes as the counts part.
+        total = summed()
+        finite = total.nan_to_num(0.0, 0.0)
+        return torch.where(agree, closed_form.detach() + (finite - finite.detach()), total)
+    # Only on the CPU is it free to look, and the result is the same either way.
+    if values_are_readable(agree) and agree.is_cpu and agree.all():
+        return closed_form
+    return torch.where(agree, closed_form, summed())

@@ -1,0 +1,67 @@
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families._trials import Trials, probs_parameter, trial_divergence
+from tensordist._families.counts._counts import Counts
+from tensordist.special._count_quantiles import count_quantile, geometric_log_cdf
+from tensordist.special._log_chances import outcome_entropy, weighted_log
+
+
+class Geometric(Counts, Trials):
+    """The number of failures before the first success: the mass (1 - p)**k p at k = 0, 1, 2, ...
+
+    SciPy's `geom` counts the success too.
+
+    >>> tensordist.Geometric(0.5).cdf(2.0)
+    tensor(0.8750)
+    """
+
+    probs: Parameter = probs_parameter()
+    logits: Parameter = parameter(constraints.real, default=None)
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        given, is_logit = self._given()
+        least = -torch.inf if is_logit else 0.0
+        self._require(given > least, "logits" if is_logit else "probs", constraints.greater_than(least))
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        waits = torch.log1p(-self._uniform(shape, generator)) / self._log_failure()
+        return waits.floor().nan_to_num(0.0)  # A wait that overflows becomes the largest float.
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return weighted_log(value, self._log_failure()) + self._log_success()
+
+    def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
+        log_failure = self._log_failure(wide=True)
+        return weighted_log(count + 1, log_failure) if upper else geometric_log_cdf(count, log_failure)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return count_quantile("geometric", value, self._log_failure(wide=True))
+
+    def _mean(self) -> Tensor:
+        given, is_logit = self._given()
+        return (-given).exp() if is_logit else (1 - given) / given
+
+    def _variance(self) -> Tensor:
+        return self._mean() / self._success()
+
+    def _stddev(self) -> Tensor:
+        return (0.5 * self._log_failure() - self._log_success()).exp()
+
+    def _mode(self) -> Tensor:
+        return self._flat(torch.zeros_like(self._reference()))
+
+    def _entropy(self) -> Tensor:
+        log_success = self._log_success(wide=True)
+        # The first term is within rounding of 1 long before its numerator and denominator underflow.
+        ratio = outcome_entropy(self._log_failure(wide=True)) / log_success.clamp(min=-50).exp()
+        return (ratio.masked_fill(log_success < -40, 1) - log_success).to(self.dtype)
+
+
+@register_kl(Geometric, Geometric)
+def _geometric_geometric(p: Geometric, q: Geometric) -> Tensor:
+    return (trial_divergence(p, q) / p._success(wide=True)).to(p.dtype)

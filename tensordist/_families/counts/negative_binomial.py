@@ -1,0 +1,98 @@
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+
+from kl_registry import register_kl
+from tensordist._declarations import Parameter, parameter
+from tensordist._families._trials import Trials, probs_parameter, trial_divergence
+from tensordist._families.counts._counts import Counts, sample_poisson, unless_counts_agree
+from tensordist.special._chunked import in_chunks
+from tensordist.special._count_masses import negative_binomial_log_mass
+from tensordist.special._count_quantiles import count_quantile, negative_binomial_log_tail
+from tensordist.special._count_sums import count_entropy, count_rule, summed_divergence
+from tensordist.special._log_chances import weighted_log
+
+
+class NegativeBinomial(Counts, Trials):
+    """The number of successes before r = `total_count` failures: the mass C(k + r - 1, k) p**k (1 - p)**r.
+
+    r need not be whole. SciPy's `nbinom` takes 1 - p.
+
+    >>> tensordist.NegativeBinomial(3.0, 0.75).median
+    tensor(8.)
+    """
+
+    total_count: Parameter = parameter(constraints.nonnegative)
+    probs: Parameter = probs_parameter(constraints.half_open_interval(0.0, 1.0))
+    logits: Parameter = parameter(constraints.real, default=None)
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        if "logits" in self._data:
+            self._require(self.logits < torch.inf, "logits", "LessThan(upper_bound=inf)")
+
+    def _odds(self, wide: bool = False) -> Tensor:
+        given, is_logit = self._given(wide)
+        return given.exp() if is_logit else given / (1 - given)
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        rate = torch._standard_gamma(self.total_count.expand(shape), generator) * self._odds()
+        return sample_poisson(self._keep_inside(rate), generator)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        return negative_binomial_log_mass(value.double(), *self._wide_parameters()).to(value.dtype)
+
+    def _wide_parameters(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.total_count.double(), self._log_success(wide=True), self._log_failure(wide=True)
+
+    def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
+        return negative_binomial_log_tail(count, self.total_count.double(), self._log_odds(True), upper=upper)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        return count_quantile("negative_binomial", value, self.total_count.double(), self._log_odds(True))
+
+    def _mean(self) -> Tensor:
+        return self.total_count * self._odds()
+
+    def _variance(self) -> Tensor:
+        return self._mean() * (1 + self._odds())
+
+    def _mode(self) -> Tensor:
+        return ((self.total_count.double() - 1) * self._odds(wide=True)).clamp(min=0).floor().to(self.dtype)
+
+    def _entropy(self) -> Tensor:
+        odds = self._odds(wide=True)
+        variance = self.total_count * odds * (1 + odds)
+        return count_entropy(_masses, self._wide_parameters(), variance, 1 + 2 * odds).to(self.dtype)
+
+
+def _rule(total: Tensor, log_success: Tensor, log_failure: Tensor) -> tuple[Tensor, Tensor]:
+    return count_rule(total * (log_success - log_failure).exp(), (-log_failure).exp())
+
+
+def _log_mass(count: Tensor, total: Tensor, log_success: Tensor, log_failure: Tensor) -> Tensor:
+    total, log_success, log_failure = total[..., None], log_success[..., None], log_failure[..., None]
+    mass = negative_binomial_log_mass(count, total, log_success, log_failure)
+    # Where 0 is nearly certain, the entropy needs every digit of how nearly.
+    return torch.where(count == 0, total * log_failure, mass)
+
+
+def _masses(*parameters: Tensor) -> tuple[Tensor, Tensor]:
+    counts, weights = _rule(*parameters)
+    return weights, _log_mass(counts, *parameters)
+
+
+def _unequal_divergence(*parameters: Tensor) -> Tensor:
+    p, q = parameters[:3], parameters[3:]
+    counts, weights = _rule(*p)
+    return summed_divergence(weights, _log_mass(counts, *p), _log_mass(counts, *q))
+
+
+@register_kl(NegativeBinomial, NegativeBinomial)
+def _negative_binomial_negative_binomial(p: NegativeBinomial, q: NegativeBinomial) -> Tensor:
+    def summed() -> Tensor:
+        return in_chunks(_unequal_divergence, *p._wide_parameters(), *q._wide_parameters())
+
+    mean_trials = p.total_count * (1 + p._odds(wide=True))
+    closed_form = -weighted_log(mean_trials, -trial_divergence(p, q))
+    return unless_counts_agree(p.total_count, q.total_count, closed_form, summed).to(p.dtype)

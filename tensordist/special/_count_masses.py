@@ -1,0 +1,50 @@
+"""Log masses of the Poisson, binomial and negative binomial laws, at real counts, in float64."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ._elementary import HALF_LOG_TWO_PI
+from ._log_chances import weighted_log
+
+# Up to here the plain formula is good to 1e-11, and from here on so is one term of Stirling's series.
+_LARGE_COUNT = 2000.0
+
+
+def poisson_log_mass(count: Tensor, mean: Tensor, log_mean: Tensor) -> Tensor:
+    """`count log(mean) - mean - lgamma(count + 1)`. The log is apart because the mean may underflow.
+
+    Near a large mean those terms cancel, so there they are expanded around it.
+    """
+    plain = weighted_log(count, log_mean) - mean - torch.lgamma(count + 1)
+    excess, large = mean - count, count.clamp(min=_LARGE_COUNT)
+    saddle = large * torch.log1p((excess / large).clamp(min=-0.75)) - excess
+    saddle = saddle.sub(large.log(), alpha=0.5).sub(large.reciprocal(), alpha=1 / 12) - HALF_LOG_TWO_PI
+    return torch.where(count.sub(excess.abs(), alpha=2) > _LARGE_COUNT, saddle, plain)
+
+
+def binomial_log_mass(
+    successes: Tensor, failures: Tensor, log_success: Tensor, log_failure: Tensor
+) -> Tensor:
+    """The mass of two Poisson counts given their total, so that nothing large is left to cancel."""
+    successes, failures, log_success, log_failure = torch.broadcast_tensors(
+        successes, failures, log_success, log_failure
+    )
+    total = successes + failures
+    log_shares = torch.stack((log_success, log_failure, torch.zeros_like(total)))
+    log_total = total.clamp(min=1e-300).log()
+    counts = torch.stack((successes, failures, total))
+    first, second, both = poisson_log_mass(counts, total * log_shares.exp(), log_total + log_shares).unbind()
+    return first + (second - both)
+
+
+def negative_binomial_log_mass(
+    successes: Tensor, failures: Tensor, log_success: Tensor, log_failure: Tensor
+) -> Tensor:
+    """A binomial mass, times the chance that the last trial is one of the failures."""
+    has_none = failures == 0
+    failures = failures.masked_fill(has_none, 1)
+    last_fails = failures.log() - (successes + failures).log()
+    mass = binomial_log_mass(successes, failures, log_success, log_failure) + last_fails
+    return torch.where(has_none, torch.where(successes == 0, 0.0, -math.inf), mass)
