@@ -33,7 +33,7 @@ def expm1_over(factor: Tensor, x: Tensor) -> Tensor:
 
 
 def log1p_over(factor: Tensor, x: Tensor) -> Tensor:
-    """`log1p(factor * x) / factor`, the inverse of `expm1_over`. A product that rounds to -1 is kept above it."""
+    """`log1p(factor * x) / factor`, the inverse of `expm1_over`. The product is kept above -1."""
     product = (factor * x).clamp(min=torch.finfo(x.dtype).eps / 2 - 1)
     is_small = product.abs() < 0.01
     series = polynomial(product.clamp(max=1), _LOG1P_SERIES[: 9 if x.dtype == torch.float64 else 4])

@@ -21,7 +21,7 @@ class Inverted(TensorDistribution):
     def _open_uniform(self, shape: Size, generator: Generator | None) -> Tensor:
         """Noise from (0, 1)."""
         noise = self._uniform(shape, generator)
-        return noise.clamp(min=torch.finfo(noise.dtype).eps / 4)
+        return noise.clamp_min_(torch.finfo(noise.dtype).eps / 4)
 
     def _centred_uniform(self, shape: Size, generator: Generator | None) -> Tensor:
         """Noise from (-1/2, 1/2). The extra half step makes the grid of `torch.rand` symmetric."""
@@ -30,7 +30,7 @@ class Inverted(TensorDistribution):
 
     def _exponential(self, shape: Size, generator: Generator | None) -> Tensor:
         """Standard exponential noise, finite and above 0."""
-        return -self._open_uniform(shape, generator).log()
+        return self._open_uniform(shape, generator).log_().neg_()
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         largest = torch.finfo(draws.dtype).max

@@ -27,8 +27,9 @@ class Exponential(Inverted):
         return self._exponential(shape, generator) / self.rate
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        scores = torch.addcmul(compact(self.rate).log(), self.rate, value.clamp(min=0), value=-1)
-        return scores.masked_fill(value < 0, -math.inf)
+        rate, inside = self.rate, value.clamp_min(0)
+        scores = torch.addcmul(compact(rate).log(), rate, inside, value=-1)
+        return scores.masked_fill_(value < inside, -math.inf)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return -torch.expm1(self._log_survival(value))

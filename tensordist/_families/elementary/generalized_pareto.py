@@ -47,11 +47,23 @@ class GeneralizedPareto(Inverted):
 
     def _end(self) -> Tensor:
         endless = self.concentration >= 0
-        end = torch.addcdiv(self.loc, self.scale, self.concentration.masked_fill(endless, -1), value=-1)
+        end = self.loc - self.scale / self.concentration.masked_fill(endless, -1)
         return end.masked_fill(endless, math.inf)
+
+    def _end_and_last(self) -> tuple[Tensor, Tensor]:
+        """`_end` and the float before it, without gradients and so without the costly masks."""
+        end = torch.addcdiv(self.loc, self.scale, self.concentration.clamp(max=0).abs()).detach()
+        return end, end.nextafter(self.loc.detach())
 
     def _at_hazard(self, hazard: Tensor) -> Tensor:
         return torch.addcmul(self.loc, expm1_over(self.concentration, hazard), self.scale)
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        # With no gradient to get right, a concentration too small to matter can stand in for 0.
+        concentration = self.concentration.abs().clamp(min=1e-20).copysign(self.concentration)
+        growth = (concentration * self._exponential(shape, generator)).clamp(max=largest_exponent(concentration))
+        draws = torch.addcmul(self.loc, growth.expm1() / concentration, self.scale)
+        return torch.minimum(draws, self._end_and_last()[1])
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         hazard = self._exponential(shape, generator)
@@ -60,20 +72,19 @@ class GeneralizedPareto(Inverted):
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         draws = super()._keep_inside(draws)
-        with torch.no_grad():
-            end = self._end()
-            if draws.dtype in HALF:  # The support is checked in this dtype, and the score found in float32.
-                end = torch.minimum(end, self.float()._end().to(draws.dtype))
-            kept = torch.minimum(draws, end.nextafter(self.loc))
+        end, last = self._end_and_last()
+        if draws.dtype in HALF:  # The support is checked in this dtype, and the score found in float32.
+            end = torch.minimum(self._end(), self.float()._end().to(draws.dtype)).detach()
+            last = end.nextafter(self.loc.detach())
         # A draw that rounds onto the end still moves with the parameters.
-        return kept.detach() + (draws - draws.detach()) if draws.requires_grad else kept
+        return torch.minimum(draws.detach(), last) + (draws - draws.detach())
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        offset, end, power = value - self.loc, self._end(), self.concentration + 1
-        inside = ((offset > 0) & (value < end)) | (offset == 0)
-        hazard = log1p_over(self.concentration, torch.where(inside, offset, 0.0) / self.scale)
-        edge = torch.where(value == end, log_power_of_zero(power), outside_score(value))
-        return torch.where(inside, -power * hazard, edge) - compact(self.scale).log()
+        (end, last), loc, power = self._end_and_last(), self.loc, self.concentration + 1
+        outside = (value < loc) | (value > last)
+        hazard = log1p_over(self.concentration, (torch.where(outside, loc, value) - loc) / self.scale)
+        edge = log_power_of_zero(torch.where(value == end, power, 1.0))
+        return torch.where(outside, edge, -power * hazard) - self.scale.log()
 
     def _log_survival(self, value: Tensor) -> Tensor:
         return -log1p_over(self.concentration, (value - self.loc) / self.scale)
