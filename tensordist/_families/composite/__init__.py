@@ -1,3 +1,6 @@
 """Distributions made of other distributions."""
 
-__all__: list[str] = []
+from tensordist._families.composite.independent import Independent
+from tensordist._families.composite.joint import Joint
+
+__all__ = ["Independent", "Joint"]

@@ -1,0 +1,50 @@
+"""What the distributions that are made of other distributions share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Size, Tensor
+
+from containers.checks import DeviceLike, as_device, check_fit
+from containers.node import NO_STATIC
+from tensordist._distribution import TensorDistribution
+
+
+class Composite(TensorDistribution):
+    """Its leaves depend on the constructor's arguments, so it stores them itself and declares none."""
+
+    def _store(
+        self,
+        data: dict[str, Any],
+        batch: Size,
+        validate_args: bool | None,
+        device: DeviceLike | None,
+        shape: Sequence[int] | None,
+        event_dims: int | None,
+        static: dict[str, Any] = NO_STATIC,
+    ) -> None:
+        self._data, self._shape, self._static = data, batch, static
+        self._validate, self._event_dims = validate_args, 0
+        self._device = None if device is None else as_device(device)
+        if device is not None:
+            for name, leaf in data.items():
+                check_fit(leaf, batch, self._device, (name,))
+        if shape is not None or event_dims is not None:
+            self._split_shape(shape, event_dims)
+
+    def _sample_shape(self, shape: Size) -> Size:
+        """The dimensions that a sampling formula's `shape` has in front of the parameters' own."""
+        return shape[: len(shape) - len(self._shape) - self._event_dims]
+
+
+def sum_last(terms: Tensor, dims: int) -> Tensor:
+    if dims <= 0:
+        return terms
+    return terms.sum(-1) if dims == 1 else terms.sum(tuple(range(-dims, 0)))
+
+
+def draw(method: Any, sample_shape: Sequence[int], generator: Any) -> Any:
+    """Call a sampler, which in a user's subclass may have torch's signature, with no generator."""
+    return method(sample_shape) if generator is None else method(sample_shape, generator=generator)
