@@ -5,12 +5,10 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.elementary._base import (
     Inverted,
     largest_exponent,
-    outside_score,
 )
 from tensordist._in_float64 import in_float64
 from tensordist._support import HALF
@@ -61,7 +59,9 @@ class GeneralizedPareto(Inverted):
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         # With no gradient to get right, a concentration too small to matter can stand in for 0.
         concentration = self.concentration.abs().clamp(min=1e-20).copysign(self.concentration)
-        growth = (concentration * self._exponential(shape, generator)).clamp(max=largest_exponent(concentration))
+        growth = (concentration * self._exponential(shape, generator)).clamp(
+            max=largest_exponent(concentration)
+        )
         draws = torch.addcmul(self.loc, growth.expm1() / concentration, self.scale)
         return torch.minimum(draws, self._end_and_last()[1])
 
