@@ -1,11 +1,9 @@
-"""Scores, entropies and divergences of the laws built from gamma variables, for float64 tensors.
+"""Scores, entropies and divergences of the laws built from gamma variables.
 
-Each is written around r, a gamma variable over its mean, so that no term is much larger than the result. They
-take float64 because a float32 r has too few digits for its spread at a large concentration; in return they
-need far fewer operations than the functions of `_stirling`.
+Each is written around r, a gamma variable over its mean, so that no term is much larger than the result. A
+float32 r has too few digits for its spread at a large concentration, so all but the peaks take float64 only.
+In return they need far fewer operations than the functions of `_stirling`.
 """
-
-import math
 
 import torch
 from torch import Tensor
@@ -14,19 +12,21 @@ from torch.nn.functional import hardtanh
 from ._elementary import HALF_LOG_TWO_PI
 from ._stirling import digamma_remainder, stirling_remainder
 
-# Where one term of Stirling's series beats lgamma's rounding (both 1e-12). It is no round number because
-# an argument exactly on it gets the gradients of both sides.
-_SERIES_START = math.exp(7)
-_LOG_PEAK_OFFSET = 1 / (12 * _SERIES_START) - 0.5 * math.log(_SERIES_START)
 _LARGEST = torch.finfo(torch.float64).max
+
+
+def _series_start(like: Tensor) -> float:
+    """Where a term in 1 / x becomes as exact as differences of lgamma: to 1e-12, or 2e-6 in float32."""
+    return 1000.0 if like.dtype is torch.float64 else 10.0
 
 
 def log_peak(a: Tensor) -> Tensor:
     """`a log(a) - a - lgamma(a)`: the highest log-density of the log of a gamma variable."""
-    small, large = a.clamp(max=_SERIES_START), a.clamp(min=_SERIES_START)
-    direct = torch.addcmul(small + small.lgamma(), small, small.log(), value=-1)
-    growth = torch.add(large.log(), large.reciprocal(), alpha=-1 / 6)
-    return _LOG_PEAK_OFFSET - torch.add(direct, growth, alpha=-0.5)
+    start = _series_start(a)
+    small = a.clamp(max=start)
+    peak = (small * small.log()).sub_(small).sub_(small.lgamma()).add_((a / small).log(), alpha=0.5)
+    remainder = 1 / (12 * start) - 1 / (360 * start**3)
+    return torch.addcdiv(peak, a - small, a, value=remainder)
 
 
 def log_beta_peak(a: Tensor, b: Tensor) -> Tensor:
@@ -50,14 +50,13 @@ def gamma_score_less_peak(a: Tensor, inverse_mean: Tensor, x: Tensor) -> Tensor:
     ratio = x * inverse_mean
     # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
     power = torch.xlogy(a - 1, hardtanh(ratio, 0.0, _LARGEST))
-    return torch.addcmul(power + inverse_mean.log(), a, ratio - 1, value=-1)
+    return torch.addcmul(power.add_(inverse_mean.log()), a, ratio - 1, value=-1)
 
 
-def logit_score(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
-    """The log-density of logit(x) for a beta variable x, which may be too near an end for float64."""
+def logit_fall(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
+    """How far the log-density of a beta variable's logit is below its peak, however near an end x is."""
     total = a + b
-    falls = torch.addcmul(a * fall(log_x + (total / a).log()), b, fall(log_complement + (total / b).log()))
-    return log_beta_peak(a, b) - falls
+    return torch.addcmul(a * fall(log_x + (total / a).log()), b, fall(log_complement + (total / b).log()))
 
 
 def dirichlet_entropy(concentration: Tensor, dim: int) -> Tensor:
@@ -102,6 +101,8 @@ def dirichlet_divergence(a: Tensor, c: Tensor) -> Tensor:
 
 def log_student_peak(half_df: Tensor) -> Tensor:
     """The log-density of a standard Student's t at 0."""
-    small, large = half_df.clamp(max=_SERIES_START), half_df.clamp(min=_SERIES_START)
-    direct = torch.add((small + 0.5).lgamma() - small.lgamma(), small.log(), alpha=-0.5)
-    return torch.add(direct, large.reciprocal(), alpha=-1 / 8) + (1 / (8 * _SERIES_START) - HALF_LOG_TWO_PI)
+    start = _series_start(half_df)
+    small = half_df.clamp(max=start)
+    peak = (small + 0.5).lgamma().sub_(small.lgamma()).sub_(small.log(), alpha=0.5)
+    remainder = 1 / (8 * start) - 1 / (192 * start**3)
+    return torch.addcdiv(peak, half_df - small, half_df, value=remainder) - HALF_LOG_TWO_PI

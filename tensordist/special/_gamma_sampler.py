@@ -18,10 +18,10 @@ def sample_gamma_factors(
         uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device)
     else:
         uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device, generator=generator)
-    return base, torch.log1p(-uniform) / concentration
+    return base, uniform.neg_().log1p_() / concentration
 
 
 def sample_log_gamma(concentration: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """Draw the log of a Gamma(concentration, 1) variable for each element (float32 or float64)."""
     base, log_shrink = sample_gamma_factors(concentration, generator)
-    return base.log() + log_shrink
+    return log_shrink.add_(base.log())

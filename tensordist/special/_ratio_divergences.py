@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ._gamma_forms import log_student_peak, logit_score
+from ._gamma_forms import log_beta_peak, log_student_peak, logit_fall
 
 # Integrands are followed until they have fallen by the exponential of this.
 _DEPTH = 40.0
@@ -52,10 +52,10 @@ def student_divergence(h: Tensor, other_h: Tensor, shift: Tensor, log_scale_rati
     return peaks - log_scale_ratio + ((other_h + 0.5) * cross - (h + 0.5) * own)
 
 
-def log_fisher_score(a: Tensor, b: Tensor, log_x: Tensor) -> Tensor:
-    """The log-density of log(x) for x ~ F(2 a, 2 b). It is concave, with its peak at 0."""
+def fisher_fall(a: Tensor, b: Tensor, log_x: Tensor) -> Tensor:
+    """How far the log-density of log(x), for x ~ F(2 a, 2 b), is below its peak, which is at 0."""
     logit = log_x + (a / b).log()
-    return logit_score(a, b, logsigmoid(logit), logsigmoid(-logit))
+    return logit_fall(a, b, logsigmoid(logit), logsigmoid(-logit))
 
 
 def fisher_divergence(a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) -> Tensor:
@@ -69,5 +69,6 @@ def fisher_divergence(a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) ->
         -((bulk + depth / a.detach()) / width).asinh(), ((bulk + depth / b.detach()) / width).asinh(), 256
     )
     log_x = width * u.sinh()
-    own = log_fisher_score(a, b, log_x)
-    return width * step * (u.cosh() * own.exp() * (own - log_fisher_score(other_a, other_b, log_x))).sum(0)
+    own = log_beta_peak(a, b) - fisher_fall(a, b, log_x)
+    other = log_beta_peak(other_a, other_b) - fisher_fall(other_a, other_b, log_x)
+    return width * step * (u.cosh() * own.exp() * (own - other)).sum(0)

@@ -1,13 +1,14 @@
 """What the families built from gamma variables share. They compute in float64 and round once."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
 
 from tensordist._broadcasting import compact
 from tensordist._distribution import TensorDistribution
-from tensordist.special._gamma_sampler import sample_gamma_factors
+from tensordist.special._gamma_sampler import sample_log_gamma
 
 
 def wide(parameter: Tensor, event_rank: int = 0) -> Tensor:
@@ -17,10 +18,8 @@ def wide(parameter: Tensor, event_rank: int = 0) -> Tensor:
 
 def log_gamma_ratio(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     """Draws of log(Gamma(a) / Gamma(b)), the logit of a beta variable, in float64."""
-    base, log_shrink = sample_gamma_factors(
-        torch.stack((a.expand(shape), b.expand(shape))).double(), generator
-    )
-    above, below = (base.log() + log_shrink).unbind()
+    log_gammas = sample_log_gamma(torch.stack((a.expand(shape), b.expand(shape))).double(), generator)
+    above, below = log_gammas.unbind()
     return above - below
 
 
@@ -33,6 +32,14 @@ def smallest_draw(dtype: torch.dtype) -> float:
     """The least normal number, or in float16, where that is only 6e-5, the least positive one."""
     info = torch.finfo(dtype)
     return info.tiny * info.eps if dtype is torch.float16 else info.tiny
+
+
+def clamp_keeping_gradient(draws: Tensor, low: Any, high: Any) -> Tensor:
+    """Move draws off the ends onto which they have rounded. They still move with the parameters."""
+    if not torch.is_grad_enabled():
+        return draws.clamp(low, high)
+    fixed = draws.detach()
+    return fixed.clamp(low, high) + (draws - fixed)
 
 
 class PositiveFamily(TensorDistribution):

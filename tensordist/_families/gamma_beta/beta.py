@@ -6,8 +6,15 @@ from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.gamma_beta._base import TailFamily, log_gamma_ratio, smallest_draw, wide
+from tensordist._families.gamma_beta._base import (
+    TailFamily,
+    clamp_keeping_gradient,
+    log_gamma_ratio,
+    smallest_draw,
+    wide,
+)
 from tensordist._families.gamma_beta.gamma import Gamma
 from tensordist.special import betaincinv, log_betainc, log_betaincc
 from tensordist.special._gamma_forms import (
@@ -17,7 +24,7 @@ from tensordist.special._gamma_forms import (
     gamma_score_less_peak,
     log_beta_peak,
     log_peak,
-    logit_score,
+    logit_fall,
     mean_log_ratio,
 )
 
@@ -47,19 +54,19 @@ class Beta(TailFamily):
         return self._keep_inside(logits.sigmoid().to(self.dtype)), scores.to(self.dtype)
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        kept = draws.detach().clamp(smallest_draw(draws.dtype), 1 - torch.finfo(draws.dtype).eps / 2)
-        return kept + (draws - draws.detach())  # A draw that rounds onto 1 keeps its gradient.
+        return clamp_keeping_gradient(draws, smallest_draw(draws.dtype), 1 - torch.finfo(draws.dtype).eps / 2)
 
     def _score_of_logs(self, log_x: Tensor, log_complement: Tensor) -> Tensor:
         a, b = wide(self.concentration1), wide(self.concentration0)
-        return logit_score(a, b, log_x, log_complement) - log_x - log_complement
+        return log_beta_peak(a, b) - logit_fall(a, b, log_x, log_complement) - log_x - log_complement
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, b = wide(self.concentration1), wide(self.concentration0)
         x, _ = torch.broadcast_tensors(value.double(), self.concentration1)
         total, y = a + b, 1 - x
         scores = gamma_score_less_peak(a, total / a, x) + gamma_score_less_peak(b, total / b, y)
-        return (scores + log_beta_peak(a, b)).to(value.dtype).masked_fill(x * y < 0, -math.inf)
+        peak = log_beta_peak(compact(self.concentration1), compact(self.concentration0))
+        return (scores.to(value.dtype) + peak).masked_fill_(x * y < 0, -math.inf)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         tail = log_betaincc if upper else log_betainc

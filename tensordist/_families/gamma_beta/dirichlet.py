@@ -4,6 +4,7 @@ from torch.distributions import constraints
 from torch.nn.functional import pad
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gamma_beta._base import PositiveFamily, wide
 from tensordist.special._gamma_forms import (
@@ -45,15 +46,15 @@ class Dirichlet(PositiveFamily):
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         log_gammas, a = self._log_gammas(shape, generator), wide(self.concentration, 1)
         log_x, total = log_gammas.log_softmax(-1), a.sum(-1, keepdim=True)
-        scores = _log_normaliser(a, total) - (a * fall(log_x + (total / a).log()) + log_x).sum(-1)
+        scores = _log_normaliser(a) - (a * fall(log_x + (total / a).log()) + log_x).sum(-1)
         return self._keep_inside(log_gammas.softmax(-1).to(self.dtype)), scores.to(self.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         # Off the simplex this is flat to first order, so the rounding of a value's sum is not scaled up.
         a = wide(self.concentration, 1)
         x, _ = torch.broadcast_tensors(value.double(), self.concentration)
-        total = a.sum(-1, keepdim=True)
-        return (gamma_score_less_peak(a, total / a, x).sum(-1) + _log_normaliser(a, total)).to(value.dtype)
+        terms = gamma_score_less_peak(a, a.sum(-1, keepdim=True) / a, x)
+        return terms.sum(-1).to(value.dtype) + _log_normaliser(compact(self.concentration, 1))
 
     def _mean(self) -> Tensor:
         return self.concentration / self.concentration.sum(-1, keepdim=True)
@@ -77,9 +78,9 @@ class Dirichlet(PositiveFamily):
         return dirichlet_entropy(self.concentration.double(), -1).to(self.dtype)
 
 
-def _log_normaliser(concentration: Tensor, total: Tensor) -> Tensor:
-    peaks = log_peak(torch.cat((concentration, total), -1))
-    return peaks[..., :-1].sum(-1) - peaks[..., -1]
+def _log_normaliser(concentration: Tensor) -> Tensor:
+    peaks = log_peak(torch.cat((concentration, concentration.sum(-1, keepdim=True)), -1))
+    return torch.sub(peaks.sum(-1), peaks[..., -1], alpha=2)
 
 
 @register_kl(Dirichlet, Dirichlet)

@@ -5,19 +5,19 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gamma_beta._base import (
     PositiveFamily,
     TailFamily,
     capped_exp,
     log_gamma_ratio,
-    wide,
 )
 from tensordist.special._chunked import in_chunks
 from tensordist.special._gamma_forms import log_beta_peak, mean_log_ratio
 from tensordist.special._incomplete import log_beta_tail_at_logit
 from tensordist.special._incomplete_inverse import beta_quantile_logit
-from tensordist.special._ratio_divergences import fisher_divergence, log_fisher_score
+from tensordist.special._ratio_divergences import fisher_divergence, fisher_fall
 
 
 class FisherSnedecor(PositiveFamily, TailFamily):
@@ -43,7 +43,8 @@ class FisherSnedecor(PositiveFamily, TailFamily):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         log_x, _ = torch.broadcast_tensors(value.double().log(), self.df1)
-        return (log_fisher_score(0.5 * wide(self.df1), 0.5 * wide(self.df2), log_x) - log_x).to(value.dtype)
+        a, b = 0.5 * compact(self.df1), 0.5 * compact(self.df2)
+        return log_beta_peak(a, b) - (fisher_fall(a.double(), b.double(), log_x) + log_x).to(value.dtype)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         a, b = self._halves()

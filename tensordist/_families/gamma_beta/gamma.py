@@ -5,6 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, wide
 from tensordist.special import gammaincinv, log_gammainc, log_gammaincc
@@ -30,9 +31,10 @@ class Gamma(PositiveFamily, TailFamily):
         return self._keep_inside(draws.to(rate.dtype))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        a = wide(self.concentration)
-        scores = gamma_score_less_peak(a, self.rate.double() / a, value.double()) + log_peak(a)
-        return scores.to(value.dtype).masked_fill(value < 0, -math.inf)
+        a = compact(self.concentration)
+        wide_a = a.double()
+        scores = gamma_score_less_peak(wide_a, self.rate.double() / wide_a, value.double()).to(value.dtype)
+        return (scores + log_peak(a)).masked_fill_(value < 0, -math.inf)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         return (log_gammaincc if upper else log_gammainc)(

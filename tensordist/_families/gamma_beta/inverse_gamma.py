@@ -5,6 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import PowerTransform, Transform, constraints
 
 from kl_registry import kl_divergence, register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, capped_exp, wide
 from tensordist._families.gamma_beta.gamma import Gamma
@@ -42,7 +43,7 @@ class InverseGamma(PositiveFamily, TailFamily):
     def _log_prob(self, value: Tensor) -> Tensor:
         a, log_x = wide(self.concentration), value.double().log()
         falls = fall((self.rate.double() / a).log() - log_x)
-        return torch.addcmul(log_peak(a) - log_x, a, falls, value=-1).to(value.dtype)
+        return log_peak(compact(self.concentration)) - torch.addcmul(log_x, a, falls).to(value.dtype)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         return (log_gammainc if upper else log_gammaincc)(

@@ -8,7 +8,12 @@ from torch.nn.functional import logsigmoid
 
 from kl_registry import kl_divergence, register_kl
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.gamma_beta._base import TailFamily, log_gamma_ratio, smallest_draw
+from tensordist._families.gamma_beta._base import (
+    TailFamily,
+    clamp_keeping_gradient,
+    log_gamma_ratio,
+    smallest_draw,
+)
 from tensordist._families.gamma_beta.beta import Beta
 from tensordist.special import log_betainc, log_betaincc
 from tensordist.special._incomplete_inverse import beta_quantile_logit
@@ -69,8 +74,7 @@ class ScaledBeta(TailFamily):
         low, high = self.low.detach(), self.high.detach()
         least = smallest_draw(draws.dtype)  # Next to a bound of 0, a score's gradient would overflow.
         inner_low, inner_high = self._inner_bounds()
-        kept = draws.detach().clamp(inner_low.maximum(low + least), inner_high.minimum(high - least))
-        return kept + (draws - draws.detach())
+        return clamp_keeping_gradient(draws, inner_low.maximum(low + least), inner_high.minimum(high - least))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         low, high, point = self.low, self.high, value.double()

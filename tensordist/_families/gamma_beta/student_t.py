@@ -5,6 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gamma_beta._base import TailFamily, capped_exp, wide
 from tensordist.special._chunked import in_chunks
@@ -47,15 +48,15 @@ class StudentT(TailFamily):
         return draws.clamp(-largest, largest)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        h, scale = self._half_df(), wide(self.scale)
-        offset, width = value.double() - self.loc.double(), scale * (h + h).sqrt()
+        df, scale = compact(self.df).clamp(max=_LARGEST_DF), compact(self.scale)
+        offset, width = value.double() - self.loc.double(), scale.double() * df.double().sqrt()
         if value.dtype is torch.float64:  # Only then can the square overflow.
             cap = 1e100 * width.detach()
             excess = offset.abs().maximum(cap).log() - cap.log()
             decay = (offset.clamp(-cap, cap) / width).square().log1p() + 2 * excess
         else:
             decay = (offset / width).square().log1p()
-        return torch.addcmul(log_student_peak(h) - scale.log(), h + 0.5, decay, value=-1).to(value.dtype)
+        return torch.addcmul(log_student_peak(0.5 * df) - scale.log(), df + 1, decay.to(df.dtype), value=-0.5)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         h, scale = self._half_df(), self.scale.double()
