@@ -37,9 +37,11 @@ def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, 
     """
     mean = mean.detach()
     dispersion = dispersion.detach() if isinstance(dispersion, Tensor) else torch.full_like(mean, dispersion)
-    reach = 9 * mean.sqrt() * dispersion.sqrt()
-    start = (mean - reach).clamp(min=_HEAD)
-    span = torch.log1p(((mean + reach + 36 * dispersion - start) / start).clamp(0, 1e290)).unsqueeze(-1)
+    # Chernoff's bounds leave about exp(-36) of the mass beyond each end.
+    depth = 36 * dispersion / mean.clamp(min=1)
+    spread = (2 * depth).sqrt() + depth
+    start, end = (mean * torch.exp(-spread)).clamp(min=_HEAD), mean + spread * mean.clamp(min=1)
+    span = torch.log1p(((end - start) / start).clamp(0, 1e290)).unsqueeze(-1)
     # The masses are cut off within the last few units of log(count), which get a panel to themselves.
     upper = (span / 2).clamp(max=6)
     lower = span - upper

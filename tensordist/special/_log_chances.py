@@ -1,6 +1,7 @@
 """Sums over outcomes that may be impossible, where 0 * log(0) must be 0 in values and in gradients."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -14,12 +15,27 @@ def log_complement(chance: Tensor) -> Tensor:
     return torch.log1p(-chance.masked_fill(certain, 0)).masked_fill(certain, -math.inf)
 
 
+def barrier(distance: Tensor) -> Tensor:
+    """`distance * -inf`, which is 0 at a distance of 0. It is several times faster than a mask."""
+    return (distance * -math.inf).nan_to_num(0.0, math.inf, -math.inf)
+
+
 def weighted_log(weight: Tensor, log_chance: Tensor) -> Tensor:
     """`weight * log_chance` for weights >= 0, which is 0 where an impossible outcome has no weight."""
     if not weight.requires_grad:
-        return weight * torch.where(weight == 0, 0.0, log_chance)
+        return weight * torch.maximum(log_chance, barrier(weight))
     impossible = log_chance == -math.inf
     return (weight * log_chance.masked_fill(impossible, 0)).masked_fill(impossible & (weight > 0), -math.inf)
+
+
+def score_counts(log_mass: Callable[[Tensor], Tensor], value: Tensor, largest: Tensor | float) -> Tensor:
+    """`log_mass(value)` at the whole numbers from 0 to `largest`, and -inf elsewhere."""
+    if isinstance(largest, Tensor):
+        inside = torch.minimum(value.detach().clamp(min=0), largest.detach()).floor_()
+    else:
+        inside = value.detach().clamp(0, largest).floor_()
+    penalty = barrier((value.detach() - inside).abs_())
+    return log_mass(torch.where(penalty == 0, value, inside) if value.requires_grad else inside) + penalty
 
 
 def outcome_entropy(log_chance: Tensor) -> Tensor:

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
@@ -8,7 +9,7 @@ from torch.nn.functional import logsigmoid
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist.special._log_chances import outcome_entropy, weighted_log
+from tensordist.special._log_chances import outcome_entropy, score_counts, weighted_log
 
 
 class _Coin(Trials):
@@ -19,9 +20,8 @@ class _Coin(Trials):
     _cdf_covers_ends = True
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        # The noise is exactly 0 once in 2**24 draws, so `noise < probs` would succeed too often at a tiny probs.
-        noise = self._uniform(shape, generator)
-        return (noise >= self._failure()).to(noise.dtype)
+        # Noise of exactly 0 is not so rare, so `noise < probs` would succeed too often at a tiny probs.
+        return (self._uniform(shape, generator) + self._success()).floor_().clamp_max_(1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return weighted_log(value, self._log_success()) + weighted_log(1 - value, self._log_failure())
@@ -81,9 +81,15 @@ class Bernoulli(_Coin):
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
         # A straight-through value gets the gradient of the line between the two scores.
-        if value.requires_grad or not is_logit:
+        if value.requires_grad or (given.requires_grad and not is_logit):
             return super()._log_prob(value)
-        return logsigmoid((2 * value - 1) * given)
+        miss = value - 1
+        if is_logit:
+            return logsigmoid((value + miss) * given)
+        return (value * given - miss).log() + torch.log1p(miss * given)
+
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        return score_counts(self._log_prob, value, 1)
 
 
 class SoftBernoulli(_Coin):

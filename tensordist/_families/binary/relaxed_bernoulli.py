@@ -11,6 +11,7 @@ from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist.special._chunked import in_chunks
+from tensordist.special._log_chances import barrier
 from tensordist.special._logistic_integrals import logistic_log_density, logistic_rule, peak_logit
 
 
@@ -130,8 +131,7 @@ class RelaxedBernoulli(_Relaxed):
         inner = value.masked_fill(is_end, 0.5)
         scores = self._logit_score(self._noise_at(inner)) - (inner * (1 - inner)).log()
         # Towards an end, the density goes as the distance to the power temperature - 1.
-        power = (1 - self.temperature).detach()
-        limit = (power * math.inf).nan_to_num(0.0, math.inf, -math.inf)
+        limit = barrier(self.temperature.detach() - 1)
         return torch.where(is_end, torch.addcmul(limit, 2 * value - 1, self._finite_log_odds()), scores)
 
     def _icdf(self, value: Tensor) -> Tensor:

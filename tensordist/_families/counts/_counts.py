@@ -1,6 +1,7 @@
 """What the families of counts share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -8,6 +9,7 @@ from torch.distributions import constraints
 
 from tensordist._distribution import TensorDistribution
 from tensordist._parameterized import values_are_readable
+from tensordist.special._log_chances import score_counts
 
 # torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
 _LARGEST_RATE = 2.0**31
@@ -17,6 +19,9 @@ class Counts(TensorDistribution):
     """A family writes `_log_tail`, and the four distribution functions follow."""
 
     _support = constraints.nonnegative_integer
+
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        return score_counts(self._log_prob, value, torch.finfo(value.dtype).max)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         """log P(X > count) if `upper`, and otherwise log P(X <= count), in float64."""
@@ -50,12 +55,11 @@ def unless_counts_agree(
 ) -> Tensor:
     """A KL that has a closed form where two total counts are equal, and is a long sum elsewhere."""
     agree = first == second
+    if values_are_readable(agree) and first.is_set_to(second) and not (first.requires_grad or second.requires_grad):
+        return closed_form
     if torch.is_grad_enabled() and (first.requires_grad or second.requires_grad):
         # The closed form does not know how the KL changes as the counts part.
         total = summed()
         finite = total.nan_to_num(0.0, 0.0)
         return torch.where(agree, closed_form.detach() + (finite - finite.detach()), total)
-    # Only on the CPU is it free to look, and the result is the same either way.
-    if values_are_readable(agree) and agree.is_cpu and agree.all():
-        return closed_form
     return torch.where(agree, closed_form, summed())

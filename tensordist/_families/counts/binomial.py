@@ -13,7 +13,7 @@ from tensordist.special._chunked import in_chunks
 from tensordist.special._count_masses import binomial_log_mass
 from tensordist.special._count_quantiles import binomial_log_tail, count_quantile
 from tensordist.special._count_sums import count_entropy, count_rule, summed_divergence
-from tensordist.special._log_chances import weighted_log
+from tensordist.special._log_chances import score_counts, weighted_log
 
 
 class Binomial(Counts, Trials):
@@ -39,6 +39,9 @@ class Binomial(Counts, Trials):
     def _log_prob(self, value: Tensor) -> Tensor:
         count, log_success, log_failure = value.double(), self._log_success(True), self._log_failure(True)
         return binomial_log_mass(count, self.total_count - count, log_success, log_failure).to(value.dtype)
+
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        return score_counts(self._log_prob, value, self.total_count)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         return binomial_log_tail(count, self.total_count.double(), self._log_odds(wide=True), upper=upper)
@@ -114,4 +117,4 @@ def _binomial_binomial(p: Binomial, q: Binomial) -> Tensor:
         return in_chunks(_unequal_divergence, *arguments).masked_fill(overshoots, math.inf)
 
     closed_form = -weighted_log(p_total, -trial_divergence(p, q))
-    return unless_counts_agree(p_total, q_total, closed_form, summed).to(p.dtype)
+    return unless_counts_agree(p.total_count, q.total_count, closed_form, summed).to(p.dtype)
