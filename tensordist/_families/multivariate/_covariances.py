@@ -1,4 +1,4 @@
-"""Three structures of covariance matrix, with the same few questions answered by each at its own cost.
+"""Structures of covariance matrix, with the same few questions answered by each at its own cost.
 
 Each is `factor @ factor.mT + diag(variances)`, where one of the two may be None. `distance(rows)` is the
 sum of the squared Mahalanobis lengths of rows of shape (..., k, n).
@@ -31,6 +31,30 @@ class Dense:
     def precisions(self) -> Tensor:
         return invert_tril(self.factor).square().sum(-2)
 
+    def correlate(self, rows: Tensor) -> Tensor:
+        return multiply_rows(self.factor, rows)
+
+
+class Precision:
+    def __init__(self, inverse_tril: Tensor) -> None:
+        self.inverse_factor, self.variances = inverse_tril, None
+
+    @property
+    def factor(self) -> Tensor:
+        return invert_tril(self.inverse_factor)
+
+    def half_log_det(self) -> Tensor:
+        return -diagonal(self.inverse_factor).log().sum(-1)
+
+    def distance(self, rows: Tensor) -> Tensor:
+        return sum_of_squares(multiply_rows(self.inverse_factor, rows))
+
+    def precisions(self) -> Tensor:
+        return self.inverse_factor.square().sum(-2)
+
+    def correlate(self, rows: Tensor) -> Tensor:
+        return solve_rows(self.inverse_factor, rows)
+
 
 class Diagonal:
     def __init__(self, scale: Tensor) -> None:
@@ -55,7 +79,8 @@ class LowRank:
     def __init__(self, factor: Tensor, variances: Tensor) -> None:
         self.factor, self.variances = factor, variances
         # In float32, I + A.mT @ A loses its I, and is singular if the factor's columns are dependent.
-        self._scaled = (factor * variances.rsqrt().unsqueeze(-1)).double()
+        self._inverse_scale = variances.rsqrt()
+        self._scaled = (factor * self._inverse_scale.unsqueeze(-1)).double()
         gram = self._scaled.mT @ self._scaled
         self._capacitance_tril = cholesky(gram + identity_like(gram))
 
@@ -70,7 +95,7 @@ class LowRank:
 
     def distance(self, rows: Tensor) -> Tensor:
         upper, lower = self.basis()
-        rows = rows * self.variances.rsqrt().unsqueeze(-2)
+        rows = rows * self._inverse_scale.unsqueeze(-2)
         weights = multiply_rows(upper.mT, rows)
         return sum_of_squares(rows - multiply_rows(upper, weights)) + sum_of_squares(
             multiply_rows(lower, weights)
@@ -80,4 +105,4 @@ class LowRank:
         return (1 - self.basis()[0].square().sum(-1)) / self.variances
 
 
-Covariance = Dense | Diagonal | LowRank
+Covariance = Dense | Precision | Diagonal | LowRank

@@ -1,5 +1,6 @@
 """The formulas of a normal vector that do not depend on how its covariance is stored."""
 
+import math
 from typing import Any
 
 import torch
@@ -29,7 +30,9 @@ class GaussianVector(TensorDistribution):
     def _log_prob(self, value: Tensor) -> Tensor:
         covariance, shift = self._structure(value.dtype), value - self._mean()
         peak = -HALF_LOG_TWO_PI * shift.shape[-1] - covariance.half_log_det()
-        return torch.add(peak, covariance.distance(shift.unsqueeze(-2)), alpha=-0.5)
+        scores = torch.add(peak, covariance.distance(shift.unsqueeze(-2)), alpha=-0.5)
+        # An infinite entry meets zeros of the matrix, which would make the score NaN.
+        return scores.masked_fill(shift.detach().abs().sum(-1) == math.inf, -math.inf)
 
     @once_per_matrix
     def _entropy(self) -> Tensor:
@@ -60,8 +63,8 @@ def structured_kl(p: Any, q: Any) -> Tensor:
     of_p, of_q = _structure_in_float64(p), _structure_in_float64(q)
     shift = p.loc.double() - q.loc.double()
     spread = of_q.distance(shift.unsqueeze(-2)) - shift.shape[-1]
-    if of_p.factor is not None:
-        spread = spread + of_q.distance(of_p.factor.mT)
+    if (factor := of_p.factor) is not None:
+        spread = spread + of_q.distance(factor.mT)
     if of_p.variances is not None:
         spread = spread + (of_p.variances * of_q.precisions()).sum(-1)
     return (spread / 2 + (of_q.half_log_det() - of_p.half_log_det())).to(p.dtype)

@@ -20,7 +20,10 @@ def identity_like(matrix: Tensor) -> Tensor:
 
 def _factor_or_nan(matrix: Tensor) -> Tensor:
     tril, failure = torch.linalg.cholesky_ex(matrix)
-    return cast(Tensor, tril.masked_fill(failure.bool()[..., None, None], math.nan))
+    if tril.requires_grad or hides_gradients():
+        return cast(Tensor, tril.masked_fill(failure.bool()[..., None, None], math.nan))
+    diagonal(tril).masked_fill_(failure.bool().unsqueeze(-1), math.nan)
+    return cast(Tensor, tril)
 
 
 class _SharedCholesky(torch.autograd.Function):
@@ -44,7 +47,7 @@ class _SharedCholesky(torch.autograd.Function):
 
 
 def cholesky(matrix: Tensor, from_last: bool = False) -> Tensor:
-    """The lower factor, all NaN where there is none. `from_last` reverses the coordinates first."""
+    """The lower factor, with a NaN diagonal where there is none. `from_last` reverses the coordinates first."""
     if not hides_gradients() and needs_gradient(matrix) and distinct_rows(matrix, 2) is not matrix:
         return cast(Tensor, _SharedCholesky.apply(matrix, from_last))
     return _factor_or_nan(matrix.flip(-2, -1) if from_last else matrix)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from containers.checks import MismatchError
 from tensordist._distribution import TensorDistribution
+from tensordist._families.multivariate._covariances import Dense, Precision
 from tensordist._families.multivariate._linalg import cholesky, invert_tril
 from tensordist._families.multivariate._sharing import distinct_rows, once_per_matrix
 from tensordist._support import HALF, satisfies
@@ -16,8 +18,10 @@ class ScaleMatrix(TensorDistribution):
 
     def _given(self) -> tuple[str, Tensor]:
         """The form that is stored, and its matrix."""
-        name = list(self._data)[-1]
-        return name, self._data[name]
+        for name in ("covariance_matrix", "precision_matrix"):
+            if name in self._data:
+                return name, self._data[name]
+        return "scale_tril", self._data["scale_tril"]
 
     def _check_shapes(self) -> None:
         name, matrix = self._given()
@@ -33,12 +37,16 @@ class ScaleMatrix(TensorDistribution):
                 holds = satisfies(declared.accepts, distinct_rows(leaf.detach(), declared.event_rank))
                 self._require(holds, name, declared.accepts)
 
-    def _tril(self) -> Tensor:
+    def _structure(self, dtype: torch.dtype) -> Dense | Precision:
         name, matrix = self._given()
+        matrix = matrix if matrix.dtype is dtype else matrix.to(dtype)
         if name == "precision_matrix":
             # Factorising from the last coordinate gives the factor's inverse, so no full matrix is inverted.
-            return invert_tril(cholesky(matrix, from_last=True).flip(-2, -1).mT)
-        return matrix if name == "scale_tril" else cholesky(matrix)
+            return Precision(cholesky(matrix, from_last=True).flip(-2, -1).mT)
+        return Dense(matrix if name == "scale_tril" else cholesky(matrix))
+
+    def _tril(self) -> Tensor:
+        return self._structure(self.dtype).factor
 
     def _covariance(self) -> Tensor:
         name, matrix = self._given()

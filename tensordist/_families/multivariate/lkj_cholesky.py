@@ -11,8 +11,9 @@ from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter, setting
 from tensordist._distribution import TensorDistribution
 from tensordist._families.multivariate._linalg import diagonal
+from tensordist.special._gamma_forms import dirichlet_divergence, log_peak
 from tensordist.special._gamma_sampler import sample_gamma_factors
-from tensordist.special._stirling import digamma_remainder, lgamma_difference, log1pmx, stirling_remainder
+from tensordist.special._stirling import digamma_remainder, log1pmx, stirling_remainder
 
 
 class _Dim(int):
@@ -85,7 +86,7 @@ class LKJCholesky(TensorDistribution):
             rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), 2 * diagonal(value)[..., 1:].log()
         )
         scores = ((a - 1) * log_squares).sum(-1) + _log_normaliser(a, b)
-        return scores.expand(torch.broadcast_shapes(scores.shape, self._full_shape))  # type: ignore[no-any-return]
+        return torch.broadcast_tensors(scores, self.concentration)[0]  # type: ignore[no-any-return]
 
     def _entropy(self) -> Tensor:
         a, b = self._betas(torch.float64)
@@ -132,7 +133,12 @@ class LKJCholesky(TensorDistribution):
 
 
 def _log_normaliser(a: Tensor, b: Tensor) -> Tensor:
-    return (lgamma_difference(a, b) - b * math.log(math.pi)).sum(-1)
+    """The sum of lgamma(a + b) - lgamma(a) - b log(pi), where a + b is the same for each row."""
+    a, b, dtype = a.double(), b.double(), a.dtype
+    sizes = torch.cat((a, a[..., :1] + 0.5), -1)
+    peaks, total = log_peak(sizes), sizes[..., -1:]
+    terms = torch.addcmul(peaks[..., :-1] - peaks[..., -1:], a, torch.log1p(b / a))
+    return torch.addcmul(terms, b, (total / (math.e * math.pi)).log()).sum(-1).to(dtype)
 
 
 def _mean_log(a: Tensor, b: Tensor) -> Tensor:
@@ -148,6 +154,6 @@ def _jensen_gap(a: Tensor) -> Tensor:
 
 @register_kl(LKJCholesky, LKJCholesky)
 def _lkj_lkj(p: LKJCholesky, q: LKJCholesky) -> Tensor:
-    (of_p, b), of_q = p._betas(torch.float64), q._betas(torch.float64)[0]
-    terms = lgamma_difference(of_p, b) - lgamma_difference(of_q, b) + (of_p - of_q) * _mean_log(of_p, b)
-    return terms.sum(-1).to(p.dtype).expand(torch.broadcast_shapes(p._full_shape, q._full_shape))
+    of_p, of_q = (torch.stack(torch.broadcast_tensors(*d._betas(torch.float64)), -1) for d in (p, q))
+    divergence = dirichlet_divergence(of_p, of_q).sum(-1).to(p.dtype)
+    return divergence.expand(torch.broadcast_shapes(p._full_shape, q._full_shape))

@@ -1,4 +1,3 @@
-import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
@@ -7,7 +6,7 @@ from tensordist._declarations import Parameter, parameter
 from tensordist._families.gaussian.normal import Normal
 from tensordist._families.multivariate._covariances import Dense
 from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
-from tensordist._families.multivariate._linalg import diagonal, multiply_rows
+from tensordist._families.multivariate._linalg import diagonal
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._families.multivariate._sharing import once_per_matrix
 from tensordist.special._stirling import deviance
@@ -34,17 +33,12 @@ class MultivariateNormal(ScaleMatrix, GaussianVector):
     )
     scale_tril: Parameter = parameter(constraints.lower_cholesky, 2, default=None)
 
-    def _structure(self, dtype: torch.dtype) -> Dense:
-        name, matrix = self._given()
-        working = self if matrix.dtype is dtype else self._new({name: matrix.to(dtype)}, self._shape)
-        return Dense(working._tril())
-
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return self._from_noise(self._normal((*shape, 1, self.loc.shape[-1]), generator))
 
     @once_per_matrix
     def _from_noise(self, noise: Tensor) -> Tensor:
-        return self.loc + multiply_rows(self._tril(), noise).squeeze(-2)
+        return self.loc + self._structure(noise.dtype).correlate(noise).squeeze(-2)
 
     @once_per_matrix
     def _variance(self) -> Tensor:

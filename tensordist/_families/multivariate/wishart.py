@@ -19,7 +19,9 @@ from tensordist._families.multivariate._linalg import (
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._families.multivariate._sharing import once_per_matrix
 from tensordist.special._elementary import HALF_LOG_TWO_PI
-from tensordist.special._stirling import deviance, digamma_remainder, log_gamma_kernel, stirling_remainder
+from tensordist.special._gamma_forms import gamma_divergence
+from tensordist.special._near_zero import expm1mx, precise_log_ratio
+from tensordist.special._stirling import digamma_remainder, log_gamma_kernel, stirling_remainder
 
 
 class Wishart(ScaleMatrix):
@@ -135,10 +137,7 @@ def _wishart_wishart(p: Wishart, q: Wishart) -> Tensor:
     mixing = sum_of_squares(solve_rows(of_q, (of_p - of_q).mT).triu(1)) * p.df / 2
     # The entries of T that are gamma variables, and then the normal ones.
     (half_index, a), b = p._concentrations(), q._concentrations()[1]
-    growth = (diagonal(of_p).double() / diagonal(of_q).double()).square()
-    a, b = a.double(), b.double()
-    curvature = stirling_remainder(b) - stirling_remainder(a) - (b - a) * digamma_remainder(a)
-    of_gammas = deviance(b, a * growth) + deviance(a, b) / (2 * a) + curvature
-    of_normals = half_index * deviance(torch.ones_like(growth), growth)
-    divergence = mixing + (of_gammas + of_normals).sum(-1).to(p.dtype)
+    log_growth = 2 * precise_log_ratio(diagonal(of_p).double(), diagonal(of_q).double())
+    terms = gamma_divergence(a.double(), b.double(), log_growth) + half_index * expm1mx(log_growth)
+    divergence = mixing + terms.sum(-1).to(p.dtype)
     return divergence.expand(torch.broadcast_shapes(p.df.shape, q.df.shape))
