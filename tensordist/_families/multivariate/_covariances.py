@@ -73,7 +73,8 @@ class Diagonal:
 class LowRank:
     """With A = factor / sqrt(variances), a distance is what the columns of [A; I] leave unexplained.
 
-    Woodbury's identity gives it as a difference, which has no digits left when the variances are small.
+    Woodbury's identity gives it as a difference, which loses its digits when the variances are small. Float32
+    rows borrow those of float64, and float64 rows sum the squares of the residual instead.
     """
 
     def __init__(self, factor: Tensor, variances: Tensor) -> None:
@@ -89,13 +90,17 @@ class LowRank:
         return torch.add(of_capacitance, self.variances.log().sum(-1), alpha=0.5)
 
     def basis(self) -> tuple[Tensor, Tensor]:
-        """The upper and lower blocks of an orthonormal basis for the columns of [A; I]."""
+        """The upper and lower blocks of an orthonormal basis for the columns of [A; I], in float64."""
         lower = invert_tril(self._capacitance_tril).mT
-        return (self._scaled @ lower).to(self.factor.dtype), lower.to(self.factor.dtype)
+        return self._scaled @ lower, lower
 
     def distance(self, rows: Tensor) -> Tensor:
-        upper, lower = self.basis()
         rows = rows * self._inverse_scale.unsqueeze(-2)
+        if rows.dtype is torch.float32:
+            rows = rows.double()
+            explained = solve_rows(self._capacitance_tril, multiply_rows(self._scaled.mT, rows))
+            return (sum_of_squares(rows) - sum_of_squares(explained)).float()
+        upper, lower = self.basis()
         weights = multiply_rows(upper.mT, rows)
         return sum_of_squares(rows - multiply_rows(upper, weights)) + sum_of_squares(
             multiply_rows(lower, weights)

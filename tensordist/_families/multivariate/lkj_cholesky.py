@@ -79,13 +79,13 @@ class LKJCholesky(TensorDistribution):
         return draws.diagonal_scatter(diagonal(draws).clamp(min=torch.finfo(draws.dtype).tiny), 0, -2, -1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        a, b = self._betas(value.dtype)
+        a, b = self._betas(torch.float64)
         # A diagonal entry near 1 has lost the digits that a large concentration needs. Its row still has them.
         rest = value.tril(-1).square().sum(-1)[..., 1:]
         log_squares = torch.where(
             rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), 2 * diagonal(value)[..., 1:].log()
         )
-        scores = ((a - 1) * log_squares).sum(-1) + _log_normaliser(a, b)
+        scores = (((a - 1) * log_squares).sum(-1) + _log_normaliser(a, b)).to(value.dtype)
         return torch.broadcast_tensors(scores, self.concentration)[0]  # type: ignore[no-any-return]
 
     def _entropy(self) -> Tensor:
@@ -134,11 +134,10 @@ class LKJCholesky(TensorDistribution):
 
 def _log_normaliser(a: Tensor, b: Tensor) -> Tensor:
     """The sum of lgamma(a + b) - lgamma(a) - b log(pi), where a + b is the same for each row."""
-    a, b, dtype = a.double(), b.double(), a.dtype
     sizes = torch.cat((a, a[..., :1] + 0.5), -1)
     peaks, total = log_peak(sizes), sizes[..., -1:]
     terms = torch.addcmul(peaks[..., :-1] - peaks[..., -1:], a, torch.log1p(b / a))
-    return torch.addcmul(terms, b, (total / (math.e * math.pi)).log()).sum(-1).to(dtype)
+    return torch.addcmul(terms, b, (total / (math.e * math.pi)).log()).sum(-1)
 
 
 def _mean_log(a: Tensor, b: Tensor) -> Tensor:
