@@ -17,11 +17,11 @@ def poisson_log_mass(count: Tensor, mean: Tensor, log_mean: Tensor) -> Tensor:
 
     Near a large mean those terms cancel, so there they are expanded around it.
     """
-    plain = weighted_log(count, log_mean) - mean - torch.lgamma(count + 1)
+    plain = weighted_log(count, log_mean).sub_(mean).sub_(torch.lgamma(count + 1))
     excess, large = mean - count, count.clamp(min=_LARGE_COUNT)
-    saddle = large * torch.log1p((excess / large).clamp(min=-0.75)) - excess
-    saddle = saddle.sub(large.log(), alpha=0.5).sub(large.reciprocal(), alpha=1 / 12) - HALF_LOG_TWO_PI
-    return torch.where(count.sub(excess.abs(), alpha=2) > _LARGE_COUNT, saddle, plain)
+    saddle = (large * torch.log1p((excess / large).clamp(min=-0.75))).sub_(excess)
+    saddle.sub_(large.log(), alpha=0.5).sub_(large.reciprocal(), alpha=1 / 12).sub_(HALF_LOG_TWO_PI)
+    return torch.where(count.sub(excess.detach().abs(), alpha=2) > _LARGE_COUNT, saddle, plain)
 
 
 def binomial_log_mass(
