@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from containers.checks import MismatchError
-from tensordist._distribution import TensorDistribution
 from tensordist._families.multivariate._covariances import Dense, Precision
 from tensordist._families.multivariate._linalg import cholesky, invert_tril
-from tensordist._families.multivariate._sharing import distinct_rows, once_per_matrix
-from tensordist._support import HALF, satisfies
+from tensordist._families.multivariate._sharing import SharesMatrices, once_per_matrix
+from tensordist._support import HALF
 
 
-class ScaleMatrix(TensorDistribution):
+class ScaleMatrix(SharesMatrices):
     """A family that declares one parameter of its own, and then the three forms."""
 
     def _given(self) -> tuple[str, Tensor]:
@@ -29,13 +28,6 @@ class ScaleMatrix(TensorDistribution):
             raise MismatchError(
                 f"{type(self).__name__}: {name} must be square, got shape {tuple(matrix.shape)}"
             )
-
-    def _check_values(self) -> None:
-        for name, leaf in self._data.items():
-            declared = self._declared[name]
-            if leaf.numel():
-                holds = satisfies(declared.accepts, distinct_rows(leaf.detach(), declared.event_rank))
-                self._require(holds, name, declared.accepts)
 
     def _structure(self, dtype: torch.dtype) -> Dense | Precision:
         name, matrix = self._given()

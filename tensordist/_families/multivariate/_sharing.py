@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from tensordist._distribution import TensorDistribution
 from tensordist._parameterized import Parameterized
+from tensordist._support import satisfies
 
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 
@@ -19,6 +21,17 @@ def distinct_rows(leaf: Tensor, event_rank: int) -> Tensor:
         if leaf.stride(axis) == 0 and leaf.shape[axis] > 1:
             leaf = leaf.narrow(axis, 0, 1)
     return leaf
+
+
+class SharesMatrices(TensorDistribution):
+    """A family that validates a shared matrix once."""
+
+    def _check_values(self) -> None:
+        for name, leaf in self._data.items():
+            declared = self._declared[name]
+            if leaf.numel():
+                holds = satisfies(declared.accepts, distinct_rows(leaf.detach(), declared.event_rank))
+                self._require(holds, name, declared.accepts)
 
 
 def needs_gradient(leaf: Tensor) -> bool:
