@@ -4,10 +4,35 @@ import math
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.compiler import is_compiling
 
 _BLOCK = 256
+_LOG2_E = math.log2(math.e)
 # Below this every float's exp is zero, so a floor here changes no product with a probability.
 _LOG_ZERO = -1000.0
+
+
+def _has_many_short_rows(table: Tensor) -> bool:
+    """torch's CPU softmax is not vectorised on rows this short, and is four times faster across them."""
+    return table.shape[-1] < 16 and table.is_cpu and not is_compiling() and table.numel() >= 1024
+
+
+def softmax(logits: Tensor) -> Tensor:
+    if _has_many_short_rows(logits):
+        return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
+    return logits.softmax(-1)
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    if _has_many_short_rows(logits):
+        return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1).contiguous()
+    return logits.log_softmax(-1)
+
+
+def split_off_infinity(logs: Tensor) -> tuple[Tensor, Tensor]:
+    """`logs` with 0 for -inf, and a table that is 0 there and 1 elsewhere. Boolean masks are far slower."""
+    finite = logs.nan_to_num(math.nan, math.inf, 0.0)
+    return finite, (logs - finite).detach().exp2()
 
 
 def pick(table: Tensor, index: Tensor) -> Tensor:
@@ -49,13 +74,13 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
     dtype = torch.float32 if weights.is_mps else torch.float64
     totals = weights.cumsum(-1, dtype=dtype)
-    shape = (*weights.shape[:-1], count)
+    total = totals[..., -1:]
     if generator is None:
-        noise = torch.rand(shape, dtype=dtype, device=weights.device)
+        noise = torch.rand_like(total if count == 1 else total.expand(*total.shape[:-1], count))
     else:
-        noise = torch.rand(shape, dtype=dtype, device=weights.device, generator=generator)
+        noise = torch.rand((*total.shape[:-1], count), dtype=dtype, device=total.device, generator=generator)
     # Each level is in [0, total), and the first sum strictly above it has grown, so its weight is not zero.
-    return torch.searchsorted(totals, noise * totals[..., -1:], right=True)
+    return torch.searchsorted(totals, (noise * total).contiguous(), right=True)
 
 
 def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
@@ -100,4 +125,4 @@ def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 def _exp(x: Tensor) -> Tensor:
     """`x.exp()`, which on a CPU is some twenty times slower where it underflows, as at every masked class."""
-    return (x * math.log2(math.e)).exp2()
+    return (x * _LOG2_E).exp2_()

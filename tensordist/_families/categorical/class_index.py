@@ -100,7 +100,7 @@ class ClassIndex(IntegerValued, OrderedClasses):
             index = value.nan_to_num(0.0).clamp(0, log_probs.shape[-1] - 1).long()
             return torch.where(index == value, pick(log_probs, index), value.detach().clamp(max=-math.inf))
         index = value.clamp(0, log_probs.shape[-1] - 1)
-        return pick(log_probs, index).masked_fill(index != value, -math.inf)
+        return pick(log_probs, index).masked_fill_(index.ne(value), -math.inf)
 
     def _count_up_to(self, value: Tensor) -> Tensor:
         return value.nan_to_num(0.0).clamp(-1, self._num_events - 1).floor().long() + 1

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.distributions import constraints
 
 from containers.checks import MismatchError
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
-from tensordist.special._class_tables import table_entropy, table_kl
+from tensordist.special._class_tables import log_softmax, softmax, table_entropy, table_kl
 from tensordist.special._elementary import safe_log
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
@@ -68,7 +70,7 @@ class OverClasses(TensorDistribution):
     def _probs(self) -> Tensor:
         data = self._data
         if "logits" in data:
-            probs = self._allowed(data["logits"]).softmax(-1)
+            probs = softmax(self._allowed(data["logits"]))
         else:
             weights = self._allowed(data["probs"], 0.0)
             probs = weights / weights.sum(-1, keepdim=True)
@@ -78,7 +80,7 @@ class OverClasses(TensorDistribution):
         data = self._data
         if "logits" not in data:
             return safe_log(self._probs())
-        log_probs = self._allowed(data["logits"]).log_softmax(-1)
+        log_probs = log_softmax(self._allowed(data["logits"]))
         if "unimix" not in data:
             return log_probs
         # A mixed probability is this small only where nothing was mixed in, and there the logits know better.
@@ -133,6 +135,11 @@ class OneOfClasses(OverClasses):
     """One draw among the classes, however it is written."""
 
     def _entropy(self) -> Tensor:
+        if not is_compiling() and self._table.numel() <= 512:
+            # The fewest operations, but slow per element, and with NaN derivatives at a probability of zero.
+            probs = self._probs()
+            if not probs.requires_grad and forward_ad._current_level < 0:
+                return torch.special.entr(probs).sum(-1)
         return table_entropy(self._log_probs())
 
 

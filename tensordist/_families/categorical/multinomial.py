@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.compiler import is_compiling
 from torch.distributions import constraints
 from typing_extensions import Self
 
@@ -16,7 +17,7 @@ from tensordist._families.categorical.classes import (
     probs_parameter,
     weights_of,
 )
-from tensordist.special._class_tables import complement, draw_along_rows
+from tensordist.special._class_tables import complement, draw_along_rows, split_off_infinity
 from tensordist.special._multinomial import (
     draw_by_halving,
     log_mass_by_deviances,
@@ -60,7 +61,8 @@ class Multinomial(OverClasses):
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         probs, trials = self._probs(), self.total_count
-        if trials > 4 * probs.shape[-1] + 16:
+        few_draws = not is_compiling() and trials * shape.numel() <= 16384
+        if trials > 4 * probs.shape[-1] + 16 and not few_draws:
             totals = probs.new_full((), trials, dtype=torch.float64).expand(shape)
             return self._keep_inside(draw_by_halving(totals, probs.double(), generator).to(probs.dtype))
         repeats = math.prod(shape[: len(shape) - probs.ndim + 1])
@@ -81,17 +83,17 @@ class Multinomial(OverClasses):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        # A count multiplies the rounding error of its log-probability, so that is taken in float64 too.
-        counts, log_probs = value.double(), self.double()._log_probs()
-        most = self.total_count if self.total_count != 1 else torch.finfo(torch.float32).max
-        total = counts.detach().sum(-1)
-        impossible = log_probs == -math.inf
-        outside = (total > most) | ((counts < 0) | (impossible & (counts > 0))).any(-1)
-        counts = counts.clamp(0, most)
-        if value.dtype is torch.float32 and self.total_count <= 2**24:
-            scores = log_mass_by_factorials(counts, log_probs.masked_fill(impossible, 0))
+        trials, is_single = self.total_count, value.dtype is torch.float32
+        most = trials if trials != 1 else 2.0**53
+        # Both the factorials and the counts magnify rounding errors, so float32 serves only for a few trials.
+        working, counts = (self, value) if most <= 32 else (self.double(), value.double())
+        log_probs, possible = split_off_infinity(working._log_probs())
+        kept = counts.clamp(0, most)
+        outside = ((counts - kept * possible).abs().sum(-1) > 0) | (counts.sum(-1) > most)
+        if most <= 4096 or (is_single and trials <= 2**24):
+            scores = log_mass_by_factorials(kept, log_probs)
         else:
-            scores = log_mass_by_deviances(counts, log_probs.masked_fill(impossible, -1000))
+            scores = log_mass_by_deviances(kept, log_probs - 1000 * (1 - possible))
         return scores.masked_fill(outside, -math.inf).to(value.dtype)
 
     def _entropy(self) -> Tensor:

@@ -14,6 +14,10 @@ from tensordist._families.categorical.classes import (
     weights_of,
 )
 from tensordist._parameterized import Parameterized
+from tensordist._support import satisfies
+from tensordist.special._class_tables import log_softmax, softmax, split_off_infinity
+
+_EULER_GAMMA = 0.5772156649015329
 
 
 class _Concrete(OverClasses):
@@ -44,29 +48,32 @@ class _Concrete(OverClasses):
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]
 
-    def _tempered(self, noise: Tensor | float) -> tuple[Tensor, Tensor]:
-        """The logs of the coordinates for given noise, and which classes have dropped out."""
+    def _log_weights(self) -> Tensor:
+        """The log-probabilities. One near the least float, a common mask, would overflow, and counts as -inf."""
         log_probs = self._log_probs()
-        absent = log_probs == -math.inf
-        scores = (log_probs.masked_fill(absent, 0) + noise) / self.temperature.unsqueeze(-1)
-        # A logit near the least float, which is a common mask, overflows below temperature 1.
-        scores = scores.clamp(min=torch.finfo(scores.dtype).min)
-        return scores.masked_fill(absent, -math.inf).log_softmax(-1), absent
+        return torch.threshold(log_probs, -math.sqrt(torch.finfo(log_probs.dtype).max), -math.inf)
 
-    def _draw_logs(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    def _tempered(self, log_exponential: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The unnormalised logs of the coordinates at minus a Gumbel draw, and 1 for each class present."""
+        log_probs = self._log_weights()
+        finite, present = split_off_infinity(
+            log_probs
+        )  # Dividing -inf would make the temperature's gradient NaN.
+        scores = (finite - log_exponential) / self.temperature.unsqueeze(-1)
+        return scores + (log_probs - finite).detach(), present
+
+    def _draw(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         uniform = self._uniform((*shape, self._num_events), generator)
-        return self._tempered(-(-uniform.clamp(min=torch.finfo(uniform.dtype).eps / 4).log()).log())
+        return self._tempered(uniform.clamp_min(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_())
 
-    def _log_density_of_logs(self, logs: Tensor) -> Tensor:
-        log_probs = self._log_probs()
-        absent, nil = log_probs == -math.inf, logs == -math.inf
-        classes = (~absent).sum(-1, dtype=log_probs.dtype)
-        scores = log_probs - self.temperature.unsqueeze(-1) * logs.masked_fill(nil, 0)
-        density = scores.log_softmax(-1).masked_fill(absent, 0).sum(-1) + self._log_scale(classes)
-        return density.masked_fill((absent != nil).any(-1), -math.inf)
+    def _density_terms(self, logs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's term in the log density of finite `logs`, and which classes are present."""
+        scores = torch.addcmul(self._log_weights(), self.temperature.unsqueeze(-1), logs, value=-1)
+        return split_off_infinity(log_softmax(scores))
 
-    def _log_scale(self, classes: Tensor) -> Tensor:
-        return classes.lgamma() + (classes - 1) * self.temperature.log()
+    def _log_scale(self, present: Tensor) -> Tensor:
+        classes = present.sum(-1)
+        return torch.addcmul(classes.lgamma(), classes - 1, self.temperature.log())
 
     def _to_torch(self) -> Distribution:
         temperature = self.temperature.reshape(-1)
@@ -101,22 +108,26 @@ class ExpRelaxedCategorical(_Concrete):
     _log_prob_covers_outside = True
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._draw_logs(shape, generator)[0]
+        return log_softmax(self._draw(shape, generator)[0])
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.masked_fill(self.float()._log_probs() == -math.inf, -math.inf)
+        return draws.masked_fill(self.float()._log_weights() == -math.inf, -math.inf)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        return self._log_density_of_logs(value)
+        logs, nonzero = split_off_infinity(value)
+        terms, present = self._density_terms(logs)
+        scores = terms.sum(-1) + self._log_scale(present)
+        return scores.masked_fill((nonzero - present).abs().sum(-1) > 0, -math.inf)
 
     def _entropy(self) -> Tensor:
         # At a draw, exp(s) is uniform on the simplex, whatever the logits.
-        classes = (self._log_probs() != -math.inf).sum(-1, dtype=self.dtype)
-        return classes * (classes.digamma() - torch.ones_like(classes).digamma()) - self._log_scale(classes)
+        present = split_off_infinity(self._log_weights())[1]
+        classes = present.sum(-1)
+        return classes * (classes.digamma() + _EULER_GAMMA) - self._log_scale(present)
 
     def _mode(self) -> Tensor:
-        return self._tempered(0.0)[0]
+        return log_softmax(self._tempered(0.0)[0])
 
     _deterministic_sample = _mode
 
@@ -124,7 +135,8 @@ class ExpRelaxedCategorical(_Concrete):
 class RelaxedOneHotCategorical(_Concrete):
     """The Gumbel-softmax, or Concrete, relaxation `softmax((logits + gumbel noise) / temperature)`.
 
-    A coordinate that would underflow is drawn as a tiny positive number, and a 0 is scored as that number.
+    A coordinate that would underflow is drawn as a tiny positive number, and a 0 is scored as the least
+    normal float.
     `rsample_and_log_prob` scores the draw before that, so it is exact at any temperature.
     `deterministic_sample` is the draw without noise.
 
@@ -144,26 +156,29 @@ class RelaxedOneHotCategorical(_Concrete):
         return [ExpTransform()]
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return _coordinates(*self._draw_logs(shape, generator))
+        return _coordinates(*self._draw(shape, generator))
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        logs, absent = self._draw_logs(shape, generator)
-        return _coordinates(logs, absent), self._log_density_at_logs(logs)
+        scores, present = self._draw(shape, generator)
+        return _coordinates(scores, present), self._score(split_off_infinity(log_softmax(scores))[0])[0]
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        absent = self.float()._log_probs() == -math.inf
+        absent = self.float()._log_weights() == -math.inf
         return torch.where(absent, draws, draws.clamp(min=_least_coordinate(draws.dtype)))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        zero = value == 0
-        logs = value.masked_fill(zero, _least_coordinate(value.dtype)).log()
-        return self._log_density_at_logs(
-            torch.where(zero & (self._log_probs() == -math.inf), -math.inf, logs)
-        )
+        scores, present = self._score(value.clamp(torch.finfo(value.dtype).tiny, 2).log())
+        return scores.masked_fill(torch.addcmul(value, value, present, value=-1).sum(-1) > 0, -math.inf)
 
-    def _log_density_at_logs(self, logs: Tensor) -> Tensor:
-        return self._log_density_of_logs(logs) - logs.nan_to_num(math.nan, math.inf, 0.0).sum(-1)
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        scores = self._log_prob(value)  # It is safe at any value, so there is nothing to substitute.
+        inside = satisfies(self._support, given if isinstance(given, Tensor) else value)
+        return torch.where(inside, scores, scores.detach().clamp(max=-math.inf))
+
+    def _score(self, logs: Tensor) -> tuple[Tensor, Tensor]:
+        terms, present = self._density_terms(logs)
+        return torch.addcmul(terms, logs, present, value=-1).sum(-1) + self._log_scale(present), present
 
     def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
         if isinstance(other, RelaxedOneHotCategorical):  # The logs have the same KL, and do not underflow.
@@ -179,5 +194,5 @@ def _least_coordinate(dtype: torch.dtype) -> float:
     return {torch.float16: 2.0**-24, torch.float64: 2.0**-1000}.get(dtype, 2.0**-110)
 
 
-def _coordinates(logs: Tensor, absent: Tensor) -> Tensor:
-    return logs.clamp(min=math.log(_least_coordinate(logs.dtype))).exp().masked_fill(absent, 0)
+def _coordinates(scores: Tensor, present: Tensor) -> Tensor:
+    return softmax(scores).clamp(min=present * _least_coordinate(scores.dtype))
