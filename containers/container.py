@@ -10,10 +10,10 @@ import torch
 
 from containers import joining
 from containers.applying import Applying
+from containers.batching import Batching
 from containers.casting import Casting
 from containers.checks import unsafe_construction
 from containers.display import tree_repr
-from containers.indexing import Indexing
 from containers.pytree import PytreeNode
 
 T = TypeVar("T", bound=type)
@@ -35,7 +35,7 @@ _METHODS = {
 } | {torch.moveaxis: "movedim", torch.swapaxes: "transpose", torch.broadcast_to: "expand"}
 
 
-class TensorContainer(Indexing, Casting, Applying, PytreeNode):
+class TensorContainer(Batching, Casting, Applying, PytreeNode):
     """A tree of tensors whose shapes all start with one batch `shape`.
 
     Any batch operation moves its rows exactly as it moves the elements of a tensor of that shape, and

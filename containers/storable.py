@@ -58,7 +58,11 @@ class Storable(Node):
     def __reduce__(self) -> tuple[Any, ...]:
         # Our classes go by name, as their modules are private. pickle imports a user's class as usual.
         cls = type(self)
-        return _restore, (type_names.public_name(cls) if type_names.is_ours(cls) else cls,), self.__getstate__()
+        return (
+            _restore,
+            (type_names.public_name(cls) if type_names.is_ours(cls) else cls,),
+            self.__getstate__(),
+        )
 
 
 def _restore(kind: str | type) -> Any:
