@@ -100,14 +100,20 @@ class LowRank:
             rows = rows.double()
             explained = solve_rows(self._capacitance_tril, multiply_rows(self._scaled.mT, rows))
             return (sum_of_squares(rows) - sum_of_squares(explained)).float()
+        return self._unexplained(rows).sum(-1)
+
+    def _unexplained(self, rows: Tensor) -> Tensor:
         upper, lower = self.basis()
         weights = multiply_rows(upper.mT, rows)
-        return sum_of_squares(rows - multiply_rows(upper, weights)) + sum_of_squares(
-            multiply_rows(lower, weights)
-        )
+        residual = rows - multiply_rows(upper, weights)
+        return residual.square().sum(-1) + multiply_rows(lower, weights).square().sum(-1)
 
     def precisions(self) -> Tensor:
-        return (1 - self.basis()[0].square().sum(-1)) / self.variances
+        leverages = self.basis()[0].square().sum(-1)
+        # They sum to less than the rank, so no more than that many are too near 1 to subtract from it.
+        highest = leverages.topk(min(self.factor.shape[-2:])).indices
+        axes = highest.unsqueeze(-1) == torch.arange(leverages.shape[-1], device=highest.device)
+        return (1 - leverages).scatter(-1, highest, self._unexplained(axes.double())) / self.variances
 
 
 Covariance = Dense | Precision | Diagonal | LowRank

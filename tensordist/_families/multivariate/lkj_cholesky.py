@@ -67,13 +67,12 @@ class LKJCholesky(TensorDistribution):
         base, log_shrink = sample_gamma_factors(
             self._betas(self.dtype)[0].expand(*shape, size - 1), generator
         )
-        floor = torch.finfo(base.dtype).tiny
-        heights = torch.nn.functional.pad((2 * base).sqrt() * (log_shrink / 2).exp(), (1, 0), value=1.0)
+        floor = 1024 * torch.finfo(base.dtype).tiny  # Still a normal float after the division below.
+        heights = ((base + base).sqrt() * (log_shrink / 2).exp()).clamp(min=floor)
         # The offset keeps a row from having no length, when its noise is 0 and its height underflows.
-        rows = (self._normal((*shape, size, size), generator) + math.sqrt(floor)).tril(
-            -1
-        ) + heights.diag_embed()
-        return self._keep_inside(rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True))
+        rows = (self._normal((*shape, size, size), generator) + math.sqrt(floor)).tril(-1)
+        rows = rows + torch.nn.functional.pad(heights, (1, 0), value=1.0).diag_embed()
+        return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True)  # type: ignore[no-any-return]
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         return draws.diagonal_scatter(diagonal(draws).clamp(min=torch.finfo(draws.dtype).tiny), 0, -2, -1)

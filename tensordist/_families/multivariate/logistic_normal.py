@@ -3,7 +3,7 @@ from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.distributions import Distribution, Independent, StickBreakingTransform, Transform, constraints
+from torch.distributions import Distribution, StickBreakingTransform, Transform, constraints
 from torch.nn.functional import logsigmoid, pad
 
 from containers.checks import as_device
@@ -11,6 +11,7 @@ from kl_registry import kl_divergence, register_kl
 from tensordist._broadcasting import assemble
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
+from tensordist._families.composite.independent import Independent
 from tensordist._families.gaussian.normal import Normal
 from tensordist.special._elementary import HALF_LOG_TWO_PI
 from tensordist.special._logit_normal import mean_log_sigmoids, sigmoid_moments, tilted_peak

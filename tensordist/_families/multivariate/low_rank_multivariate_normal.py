@@ -60,8 +60,9 @@ class LowRankMultivariateNormal(GaussianVector):
         # In float32 a small cov_diag is lost in the sum, which then has no factor.
         factor, variances = self.cov_factor.double(), self.cov_diag.double()
         if form == "precision_matrix":
-            explained = LowRank(factor, variances).basis()[0] * variances.rsqrt().unsqueeze(-1)
-            matrix = variances.reciprocal().diag_embed() - explained @ explained.mT
+            structure = LowRank(factor, variances)
+            explained = structure.basis()[0] * variances.rsqrt().unsqueeze(-1)
+            matrix = (-explained @ explained.mT).diagonal_scatter(structure.precisions(), 0, -2, -1)
         else:
             matrix = factor @ factor.mT + variances.diag_embed()
         if form == "scale_tril":
