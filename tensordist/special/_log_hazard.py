@@ -1,5 +1,7 @@
 """The tails of a law whose survival function is exp(-hazard), where the hazard may leave the floats."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,9 +11,15 @@ from tensordist.special._elementary import log1mexp
 _NEGLIGIBLE, _CERTAIN = -40.0, 8.0
 
 
-def survival_at_log_hazard(log_hazard: Tensor) -> Tensor:
-    """`exp(-exp(log_hazard))`, whose plain form has a NaN gradient once the inner exp overflows."""
-    return torch.exp(-log_hazard.clamp(max=_CERTAIN).exp())
+def largest_exponent(like: Tensor) -> float:
+    """A cap for the argument of exp. Clamping after an overflow is too late: the gradient is already NaN."""
+    return math.log(torch.finfo(like.dtype).max) - 1e-3
+
+
+def log_survival_at_log_hazard(log_hazard: Tensor) -> Tensor:
+    """`-exp(log_hazard)`, with a zero gradient where it overflows."""
+    cap = largest_exponent(log_hazard)
+    return -log_hazard.clamp(max=cap).exp().masked_fill(log_hazard > cap, math.inf)
 
 
 def log_cdf_at_log_hazard(log_hazard: Tensor, hazard: Tensor | None = None) -> Tensor:

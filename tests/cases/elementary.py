@@ -20,7 +20,11 @@ CASES = [
     Case("Gumbel-extreme", lambda: td.Gumbel(t(0, 1e6), t(1e-15, 1e15)), extreme=True),
     Case("Pareto", lambda: td.Pareto(t(1, 0.25, 2), t(5, 0.75, 12))),
     Case("Pareto-extreme", lambda: td.Pareto(t(1e-15, 1e10), t(0.2, 1e3)), extreme=True),
-    Case("GeneralizedPareto", lambda: td.GeneralizedPareto(t(0, -1, 2), t(1, 2, 0.5), t(0, 0.2, -0.4))),
+    Case(
+        "GeneralizedPareto",
+        lambda: td.GeneralizedPareto(t(0, -1, 2), t(1, 2, 0.5), t(0, 0.2, -0.4)),
+        without={"round_trip_through_torch": "torch's log_prob raises in float64"},
+    ),
     Case(
         "GeneralizedPareto-extreme",
         lambda: td.GeneralizedPareto(0.0, t(1e-10, 1, 1, 1e10), t(4, 1e-12, -1, -1.5)),

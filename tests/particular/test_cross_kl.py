@@ -69,6 +69,20 @@ def test_uniform_against_extreme_parameters(ends, family, log_density, params, d
     assert td.kl_divergence(p, q).item() == pytest.approx(want, rel=tolerance)
 
 
+@pytest.mark.parametrize(
+    ("family", "log_density"),
+    [
+        (td.Gumbel, gumbel_log_density),
+        (td.Laplace, lambda x, loc, scale: -abs(x - loc) / scale - mp.log(2 * scale)),
+    ],
+)
+def test_a_wide_normal(family, log_density):
+    cuts = [-120, -80, -45, -20, 0, 20, 80]
+    want = mp.quad(lambda x: mp.npdf(x, 4, 7) * (mp.log(mp.npdf(x, 4, 7)) - log_density(x, 0, 1)), cuts)
+    divergence = td.kl_divergence(td.Normal(4.0, 7.0).double(), family(0.0, 1.0).double())
+    assert divergence.item() == pytest.approx(float(want), rel=1e-9)
+
+
 def test_a_gamma_of_large_concentration_is_nearly_normal():
     # The KL from the matching normal is skewness**2 / 12 to first order.
     divergence = td.kl_divergence(td.Gamma(1e6, 1.0), td.Normal(1e6, 1e3))

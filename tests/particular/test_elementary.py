@@ -290,3 +290,10 @@ def test_delta_is_a_step():
     assert d.entropy().tolist() == d.variance.tolist() == [0, 0, 0]
     assert td.kl_divergence(d, td.Delta(points)).tolist() == [INF, 0, INF]
     assert not td.has_kl(td.Delta, td.Normal)
+
+
+def test_generalized_pareto_round_trips_through_torch_in_float32():
+    d = td.GeneralizedPareto(1.0, 2.0, torch.tensor([-0.25, 0, 0.5]))
+    twin, value = d.to_torch(), torch.tensor(2.0)
+    torch.testing.assert_close(twin.log_survival_function(value), d.log_survival_function(value))
+    torch.testing.assert_close(td.from_torch(twin).log_prob(value), twin.log_prob(value))

@@ -54,7 +54,7 @@ class TransformedInTorch(Inverted):
 
 
 class Symmetric(Inverted):
-    """A location-scale family that is symmetric about `loc`. It writes the standard form's left half only."""
+    """A location-scale family that is symmetric about `loc`. It writes only its left tail."""
 
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
@@ -62,22 +62,22 @@ class Symmetric(Inverted):
     _log_prob_covers_outside = True
 
     def _tail_beyond(self, distance: Tensor) -> Tensor:
-        """The probability below `-distance`, for a distance >= 0."""
+        """The probability below `loc - distance`, for a distance >= 0."""
         return self._log_tail_beyond(distance).exp()
 
     def _log_tail_beyond(self, distance: Tensor) -> Tensor:
         return self._tail_beyond(distance).log()
 
     def _distance_at(self, tail: Tensor) -> Tensor:
-        """The inverse of `_tail_beyond`."""
+        """The inverse of `_tail_beyond`, in units of `scale`."""
         raise NotImplementedError
 
     def _below(self, offset: Tensor) -> Tensor:
-        tail = self._tail_beyond(magnitude(offset) / self.scale)
+        tail = self._tail_beyond(magnitude(offset))
         return torch.where(offset < 0, tail, 1 - tail)
 
     def _log_below(self, offset: Tensor) -> Tensor:
-        log_tail = self._log_tail_beyond(magnitude(offset) / self.scale)
+        log_tail = self._log_tail_beyond(magnitude(offset))
         return torch.where(offset < 0, log_tail, torch.log1p(-log_tail.exp()))
 
     def _cdf(self, value: Tensor) -> Tensor:
@@ -104,11 +104,6 @@ class Symmetric(Inverted):
 
     def _variance(self) -> Tensor:
         return self._stddev().square()
-
-
-def largest_exponent(like: Tensor) -> float:
-    """A cap for the argument of exp. Clamping after an overflow is too late: the gradient is already NaN."""
-    return math.log(torch.finfo(like.dtype).max) - 1
 
 
 def least_positive(like: Tensor) -> float:

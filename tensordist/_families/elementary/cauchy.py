@@ -27,7 +27,7 @@ class Cauchy(Symmetric):
         return log_cauchy_kernel(value - self.loc, self.scale) - math.log(math.pi)
 
     def _tail_beyond(self, distance: Tensor) -> Tensor:
-        return angle(torch.ones_like(distance), distance) / math.pi
+        return angle(self.scale, distance) / math.pi
 
     def _distance_at(self, tail: Tensor) -> Tensor:
         return quarter_turn_tangent(1 - 2 * tail, 2 * tail)
@@ -48,7 +48,7 @@ def log_cauchy_kernel(offset: Tensor, scale: Tensor) -> Tensor:
 
 def angle(rise: Tensor, run: Tensor) -> Tensor:
     """`atan2` of positive sides. They are scaled first, because its gradient squares them."""
-    size = torch.maximum(rise, run).detach().clamp(max=torch.finfo(run.dtype).max)
+    size = torch.maximum(rise, run).detach()
     return torch.atan2(rise / size, run / size)
 
 

@@ -8,13 +8,13 @@ from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.elementary._base import (
     Inverted,
-    largest_exponent,
 )
 from tensordist._in_float64 import in_float64
 from tensordist._support import HALF
 from tensordist.special._elementary_integrals import (
     damped_reciprocal_integral,
 )
+from tensordist.special._log_hazard import largest_exponent
 from tensordist.special._near_zero import (
     expm1_over,
     log1p_over,

@@ -14,7 +14,7 @@ from tensordist._families.elementary._base import (
 from tensordist._in_float64 import in_float64
 from tensordist.special._log_hazard import (
     log_cdf_at_log_hazard,
-    survival_at_log_hazard,
+    log_survival_at_log_hazard,
 )
 from tensordist.special._near_zero import (
     expm1mx,
@@ -42,13 +42,10 @@ class Gumbel(TransformedInTorch):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         log_hazard = self._log_hazard(value).clamp(max=torch.finfo(value.dtype).max)  # Not inf - inf.
-        return log_hazard - log_hazard.exp() - compact(self.scale).log()
-
-    def _cdf(self, value: Tensor) -> Tensor:
-        return survival_at_log_hazard(self._log_hazard(value))
+        return log_hazard + log_survival_at_log_hazard(log_hazard) - compact(self.scale).log()
 
     def _log_cdf(self, value: Tensor) -> Tensor:
-        return -self._log_hazard(value).exp()
+        return log_survival_at_log_hazard(self._log_hazard(value))
 
     def _log_survival(self, value: Tensor) -> Tensor:
         return log_cdf_at_log_hazard(self._log_hazard(value))

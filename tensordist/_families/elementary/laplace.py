@@ -32,7 +32,7 @@ class Laplace(Symmetric):
         return torch.addcdiv(-math.log(2) - scale.log(), (value - self.loc).abs(), scale, value=-1)
 
     def _log_tail_beyond(self, distance: Tensor) -> Tensor:
-        return -math.log(2) - distance
+        return -math.log(2) - distance / self.scale
 
     def _distance_at(self, tail: Tensor) -> Tensor:
         return -torch.log(2 * tail)

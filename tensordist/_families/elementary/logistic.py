@@ -35,7 +35,7 @@ class Logistic(Symmetric):
         return logsigmoid(z) + logsigmoid(-z) - scale.log()
 
     def _log_tail_beyond(self, distance: Tensor) -> Tensor:
-        return logsigmoid(-distance)
+        return logsigmoid(-distance / self.scale)
 
     def _distance_at(self, tail: Tensor) -> Tensor:
         return torch.log1p(1 - 2 * tail) - torch.log(2 * tail)

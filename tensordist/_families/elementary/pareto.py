@@ -9,8 +9,8 @@ from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.elementary._base import (
     TransformedInTorch,
-    largest_exponent,
 )
+from tensordist.special._log_hazard import largest_exponent
 from tensordist.special._near_zero import (
     expm1mx,
     precise_log_ratio,

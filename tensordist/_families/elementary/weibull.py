@@ -10,7 +10,6 @@ from tensordist._declarations import Parameter, parameter
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
-    largest_exponent,
     least_positive,
     outside_score,
 )
@@ -20,8 +19,9 @@ from tensordist.special._elementary_integrals import (
     log_moment_ratio,
 )
 from tensordist.special._log_hazard import (
+    largest_exponent,
     log_cdf_at_log_hazard,
-    survival_at_log_hazard,
+    log_survival_at_log_hazard,
 )
 from tensordist.special._near_zero import (
     log_power_of_zero,
@@ -59,18 +59,15 @@ class Weibull(TransformedInTorch):
         concentration, scale = compact(self.concentration), compact(self.scale)
         inside, power = (value > 0) & (value < math.inf), concentration - 1
         growth = precise_log_ratio(torch.where(inside, value, self.scale), scale)
-        kernel = power * growth - torch.exp(concentration * growth)
+        kernel = power * growth + log_survival_at_log_hazard(concentration * growth)
         edge = torch.where(value == 0, log_power_of_zero(power), outside_score(value))
         return torch.where(inside, kernel, edge) + (concentration.log() - scale.log())
-
-    def _survival(self, value: Tensor) -> Tensor:
-        return survival_at_log_hazard(self._log_hazard(value))
 
     def _log_cdf(self, value: Tensor) -> Tensor:
         return log_cdf_at_log_hazard(self._log_hazard(value))
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        return -self._log_hazard(value).exp()
+        return log_survival_at_log_hazard(self._log_hazard(value))
 
     def _icdf(self, value: Tensor) -> Tensor:
         return self.scale * torch.exp(torch.log(-torch.log1p(-value)) / self.concentration)
