@@ -115,8 +115,8 @@ def table_entropy(log_probs: Tensor) -> Tensor:
 def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     """The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal tables keep their digits."""
     finite_q = log_q.clamp(min=torch.finfo(log_q.dtype).min)
-    # Raising p to exp(-40) q changes no term, and keeps q / p finite.
-    raised_p = log_p.clamp(min=finite_q.detach() - 40)
+    # Raising p to a share of q that is below rounding changes no term, and keeps q / p finite.
+    raised_p = log_p.clamp(min=finite_q.detach() - (40 if log_q.dtype is torch.float64 else 20))
     log_ratio = finite_q - raised_p
     divergence = (_exp(raised_p) * (log_ratio.expm1() - log_ratio)).sum(-1)
     largest_ratio = (log_p.detach() - log_q.detach()).nan_to_num(0.0, math.inf).amax(-1)

@@ -27,6 +27,13 @@ from tensordist.special._multinomial import (
 )
 
 
+class _LargeCounts(constraints.multinomial):  # type: ignore[misc,valid-type]
+    """Counts whose sum in their own dtype could round to more than the bound."""
+
+    def check(self, x: Tensor) -> Tensor:
+        return super().check(x.double())  # type: ignore[no-any-return]
+
+
 class Multinomial(OverClasses):
     """The counts x of `total_count` categorical draws, with mass `n! * prod(probs**x / x!)`.
 
@@ -54,14 +61,16 @@ class Multinomial(OverClasses):
 
     @property
     def _support(self) -> Any:
-        return constraints.multinomial(self.total_count)
+        exact = self.total_count <= 2 / torch.finfo(self.dtype).eps
+        return (constraints.multinomial if exact else _LargeCounts)(self.total_count)
 
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         probs, trials = self._probs(), self.total_count
-        few_draws = not is_compiling() and trials * shape.numel() <= 16384
+        # Single draws are quicker when they are few, and torch.binomial cannot run on the meta device.
+        few_draws = probs.is_meta or (not is_compiling() and trials * shape.numel() <= 16384)
         if trials > 4 * probs.shape[-1] + 16 and not few_draws:
             totals = probs.new_full((), trials, dtype=torch.float64).expand(shape)
             return self._keep_inside(draw_by_halving(totals, probs.double(), generator).to(probs.dtype))
