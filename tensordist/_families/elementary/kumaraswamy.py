@@ -66,13 +66,12 @@ class Kumaraswamy(TransformedInTorch):
         return self._log_mean().exp()
 
     @in_float64
-    def _variance(self) -> Tensor:
-        spread = log_moment_ratio(self.concentration1.reciprocal(), self.concentration0)
-        return -torch.exp(2 * self._log_mean() + spread) * torch.expm1(-spread)
-
-    @in_float64
     def _stddev(self) -> Tensor:
-        return self._variance().sqrt()
+        spread = log_moment_ratio(self.concentration1.reciprocal(), self.concentration0)
+        return torch.exp(self._log_mean() + spread / 2) * (-torch.expm1(-spread)).sqrt()
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
 
     def _mode(self) -> Tensor:
         peaked = (self.concentration1 > 1) & (self.concentration0 > 1)

@@ -76,12 +76,11 @@ class Weibull(TransformedInTorch):
         return torch.exp(self.scale.log() + torch.lgamma(1 + self.concentration_reciprocal))
 
     @in_float64
-    def _variance(self) -> Tensor:
-        return self._mean().square() * log_moment_ratio(self.concentration_reciprocal).expm1()
-
-    @in_float64
     def _stddev(self) -> Tensor:
-        return self._variance().sqrt()
+        return self._mean() * log_moment_ratio(self.concentration_reciprocal).expm1().sqrt()
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
 
     def _mode(self) -> Tensor:
         falls = self.concentration <= 1
