@@ -1,0 +1,90 @@
+"""Running the laws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from tensordist._distribution import TensorDistribution
+from tensordist.testing import _gradient_laws, _probability_laws, _reference_law, _tensor_laws
+from tensordist.testing._report import Broken, NotApplicable, Outcome, Report
+from tensordist.testing._subject import Subject
+
+Law = Callable[[Subject], None]
+
+_OF_THE_WHOLE: tuple[Law, ...] = (
+    _tensor_laws.shapes_and_dtypes,
+    _tensor_laws.own_samples,
+    _tensor_laws.generator,
+    _tensor_laws.batch_operations,
+    _reference_law.reference,
+)
+_OF_EACH_ROW: tuple[Law, ...] = (
+    _probability_laws.normalisation,
+    _probability_laws.sampler_fit,
+    _probability_laws.moments,
+    _probability_laws.entropy,
+    _probability_laws.mode,
+    _probability_laws.cdf,
+    _probability_laws.quantiles,
+    _gradient_laws.gradients,
+    _gradient_laws.pathwise_gradient,
+)
+LAWS = tuple(law.__name__ for law in _OF_THE_WHOLE + _OF_EACH_ROW)
+
+
+def _run(law: Law, whole: Subject) -> Outcome:
+    label, reason, applied = "", "", False
+    try:
+        for subject in whole.rows if law in _OF_EACH_ROW else [whole]:
+            label = subject.label
+            try:
+                law(subject)
+                applied = True
+            except NotApplicable as why:
+                reason = str(why)
+    except Broken as complaint:
+        return Outcome(law.__name__, "failed", f"{label}{complaint}")
+    except Exception as error:  # A family that raises has failed this law, and the others can still run.
+        return Outcome(law.__name__, "failed", f"{label}raised {type(error).__name__}: {error}")
+    return Outcome(law.__name__, "passed") if applied else Outcome(law.__name__, "skipped", reason)
+
+
+def check_distribution(
+    d: TensorDistribution,
+    reference: Any = None,
+    *,
+    laws: Iterable[str] = LAWS,
+    num_samples: int = 20_000,
+    seed: int = 0,
+) -> Report:
+    """Test a distribution's methods against each other, and against `reference` if there is one.
+
+    Draws are taken in the dtype of `d`, and formulas are checked in float64. The numerical laws look at up
+    to 8 rows, spread over the batch. A statistical law raises a false alarm about once in a million runs.
+
+    Args:
+        d: an instance, with the parameters to test it at.
+        reference: a frozen SciPy distribution with the same parameters, such as `to_scipy(d)`.
+        laws: the names of the laws to run, from `LAWS`.
+
+    >>> report = tensordist.testing.check_distribution(tensordist.Normal(torch.zeros(2), 3.0))
+    >>> report.passed, report["normalisation"].status
+    (True, 'passed')
+    """
+    if not isinstance(d, TensorDistribution):
+        raise TypeError(f"expected an instance of TensorDistribution, got {d!r}; from_torch converts torch's")
+    if d.numel() == 0:
+        raise ValueError(f"the batch shape {tuple(d.shape)} has no row to test")
+    if num_samples < 1000:
+        raise ValueError(f"num_samples must be at least 1000, got {num_samples}")
+    chosen = [laws] if isinstance(laws, str) else list(laws)
+    for name in chosen:
+        if name not in LAWS:
+            raise ValueError(f"there is no law {name!r}; the laws are {', '.join(LAWS)}")
+    whole = Subject(d, num_samples, seed, reference)
+    with torch.enable_grad():
+        outcomes = tuple(_run(law, whole) for law in _OF_THE_WHOLE + _OF_EACH_ROW if law.__name__ in chosen)
+    return Report(f"{type(d).__name__} of shape {tuple(d.shape)} in {d.dtype}", outcomes)

@@ -1,0 +1,131 @@
+"""Laws of gradients: autograd against finite differences. Each takes one row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+from torch.distributions import constraints, transform_to
+
+from containers.checks import Path
+from containers.node import Node
+from tensordist._support import innermost
+from tensordist.testing._report import NotApplicable, require, require_close
+from tensordist.testing._subject import Subject, answer
+
+Curve = Callable[[Tensor], Any]
+
+
+def _learnable(node: Node, path: Path = ()) -> Iterator[tuple[Path, Tensor, Any]]:
+    declared = getattr(node, "_declared", {})
+    for name, leaf in node._data.items():
+        if isinstance(leaf, Node):
+            yield from _learnable(leaf, (*path, name))
+            continue
+        constraint = declared[name].constraint if name in declared else None
+        if constraint is None or constraints.is_dependent(constraint):
+            constraint = constraints.real
+        if leaf.is_floating_point() and not constraint.is_discrete:
+            yield (*path, name), leaf, constraint
+
+
+def _curve(d: Any, path: Path, leaf: Tensor, constraint: Any, generator: Generator) -> Curve:
+    """A line of valid distributions through `d`, on which one parameter moves. It takes a batch of positions."""
+    transform = transform_to(constraint)
+    free = transform.inv(leaf)
+    direction = 0.5 + torch.rand(free.shape, generator=generator, dtype=free.dtype, device=free.device)
+    origin = free.masked_fill(~free.isfinite(), 0)
+    # A value on the boundary, such as a probability of 0 or an infinite bound, stays there.
+    movable = free.isfinite().all() if innermost(constraint).event_dim else free.isfinite()
+
+    def at(position: Tensor) -> Any:
+        shift = position.reshape(position.shape + (1,) * free.ndim) * direction
+        moved = owner = d.expand(position.shape)
+        for name in path[:-1]:
+            owner = owner._data[name]
+        owner._data[path[-1]] = torch.where(movable, leaf + (transform(origin + shift) - transform(origin)), leaf)
+        return moved
+
+    return at
+
+
+def _curves(row: Subject) -> Iterator[tuple[str, Curve]]:
+    for path, leaf, constraint in _learnable(row.precise):
+        yield ".".join(path), _curve(row.precise, path, leaf, constraint, row.generator(3))
+
+
+def _slopes(result: Tensor, positions: Tensor) -> Tensor:
+    if not result.requires_grad:
+        return torch.zeros_like(positions)
+    (slopes,) = torch.autograd.grad(result.sum(), positions, allow_unused=True, materialize_grads=True)
+    return slopes
+
+
+def _require_gradient(what: str, function: Callable[[Tensor], Tensor | None], start: Tensor) -> None:
+    """`function` maps positions, of any shape that ends with that of `start`, each to one result."""
+    positions = start.clone().requires_grad_()
+    result = function(positions)
+    if result is None or not result.is_floating_point():
+        return
+    slopes, step = _slopes(result, positions), 1e-6
+    with torch.no_grad():
+        shifted: Any = function(start + step * start.new_tensor([-2, -1, 1, 2])[:, None])
+    shifted, result = shifted.reshape(4, len(start), -1).sum(-1), result.detach().reshape(len(start), -1)
+    near, far = (shifted[2] - shifted[1]) / (2 * step), (shifted[3] - shifted[0]) / (4 * step)
+    size = result.abs().sum(-1)
+    smooth = near.isfinite() & far.isfinite() & size.isfinite()
+    kink = (shifted[2] + shifted[1] - 2 * result.sum(-1)).abs() / step
+    slack = 1e-5 * near.abs() + 4 * (near - far).abs() + kink + 1e-7 * (1 + size)
+    require_close(what, slopes[smooth], near[smooth], slack[smooth], "finite differences give")
+
+
+def gradients(row: Subject) -> None:
+    d, points = row.precise, row.draws[:4].double()
+    levels, start = points.new_tensor([0.013, 0.31, 0.64, 0.987]), points.new_zeros(4)
+    calls: dict[str, tuple[Tensor, ...]] = {"log_prob": (points,), "entropy": (), "mean": (), "variance": ()}
+    if not d.event_shape:
+        calls |= {"cdf": (points,), "log_survival": (points,), "icdf": (levels,)}
+    for parameter, curve in _curves(row):
+        for name, arguments in calls.items():
+            _require_gradient(
+                f"the gradient of {name} in {parameter}",
+                lambda position: answer(curve(position), name, *arguments),  # noqa: B023
+                start if arguments else start[:1],
+            )
+    if not d.event_shape and not d.support.is_discrete:
+        for name, arguments in calls.items():
+            if arguments:
+                _require_gradient(
+                    f"the gradient of {name} in its argument",
+                    lambda position: answer(d, name, arguments[0] * (1 + position)),  # noqa: B023
+                    start,
+                )
+
+
+def pathwise_gradient(row: Subject) -> None:
+    """The gradient of a bounded function's mean through `rsample`, against how that mean really moves."""
+    if not row.d.has_rsample or row.d.support.is_discrete:
+        raise NotApplicable("no continuous rsample")
+    draws, count = row.draws.double(), row.num_samples // 2
+    lower, upper = draws.quantile(draws.new_tensor([0.2, 0.7]), dim=0)
+    width = torch.where(upper > lower, upper - lower, 1.0)
+
+    def statistic(d: Any, *shape: int) -> Tensor:
+        squashed = ((d.rsample(shape, generator=row.generator(4)) - upper) / width).tanh()
+        return squashed.reshape(count, -1).sum(-1)  # type: ignore[no-any-return]
+
+    for parameter, curve in _curves(row):
+        positions = draws.new_zeros(count, requires_grad=True)
+        slopes = _slopes(statistic(curve(positions)), positions)
+        require(slopes.isfinite(), f"the gradient of rsample in {parameter} is not finite")
+        size = float(slopes.square().mean().sqrt())
+        step = draws.new_tensor(0.1 / max(size, 1.0))
+        change = (statistic(curve(step), count) - statistic(curve(-step), count)) / (2 * step)
+        if change.isfinite().all():  # A step may take one bound past the other.
+            slack = 6 * (change - slopes).std() / math.sqrt(count) + 0.05 * size + 1e-9
+            require_close(
+                f"the mean gradient of rsample in {parameter}", slopes.mean(), change.mean(), slack, "draws move by"
+            )

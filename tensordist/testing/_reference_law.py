@@ -1,0 +1,49 @@
+"""Agreement with a frozen SciPy distribution, or anything that has its methods."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensordist.testing._report import NotApplicable, require_close
+from tensordist.testing._subject import Subject, answer, elementwise
+
+_AT_POINTS = {"cdf": "cdf", "survival": "sf", "log_cdf": "logcdf", "log_survival": "logsf"}
+_SUMMARIES = {"mean": "mean", "variance": "var", "entropy": "entropy", "median": "median"}
+
+
+def compared_values(d: Any, reference: Any, points: torch.Tensor) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+    """Ours and the reference's answer, for each method that both have."""
+    score = "logpmf" if d.support.is_discrete else "logpdf"
+    calls: dict[str, tuple[str, tuple[torch.Tensor, ...]]] = {"log_prob": (score, (points,))}
+    if not d.event_shape:
+        levels = points.new_tensor([1e-6, 0.011, 0.27, 0.63, 0.991]).view(-1, *(1,) * d.ndim)
+        calls |= {ours: (theirs, (points,)) for ours, theirs in _AT_POINTS.items()} | {"icdf": ("ppf", (levels,))}
+    calls |= {ours: (theirs, ()) for ours, theirs in _SUMMARIES.items()}
+    compared = {}
+    for ours, (theirs, arguments) in calls.items():
+        got, method = answer(d, ours, *arguments), getattr(reference, theirs, None)
+        if got is None or method is None:
+            continue
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            if d.event_shape and arguments:  # SciPy's multivariate classes differ in where they put the batch.
+                want = [method(point) for point in points.cpu().numpy()]
+            else:
+                want = method(*(argument.cpu().numpy() for argument in arguments)) if callable(method) else method
+        compared[ours] = got.double(), torch.tensor(np.array(want, dtype=float), device=got.device)
+    return compared
+
+
+def reference(subject: Subject) -> None:
+    if subject.reference is None:
+        raise NotApplicable("none given")
+    d = elementwise(subject.precise)
+    points = d.sample((50,), generator=subject.generator()).double()
+    for name, (got, want) in compared_values(d, subject.reference, points).items():
+        if name in ("mean", "variance"):  # Whether a missing moment is inf or NaN is a convention.
+            got, want = (value.masked_fill(~value.isfinite(), torch.nan) for value in (got, want))
+        require_close(name, got, want, 1e-7 * want.abs() + 1e-10, "the reference gives")
