@@ -1,9 +1,21 @@
 """Trees of tensors that share batch dimensions. Import these names from `tensordist`."""
 
 from containers.container import TensorContainer
+from containers.files import load, save
 from containers.joining import cat, stack
 from containers.non_tensor import NonTensorData
+from containers.storable import _restore
 from containers.tensor_dataclass import TensorDataClass
 from containers.tensor_dict import TensorDict
 
-__all__ = ["NonTensorData", "TensorContainer", "TensorDataClass", "TensorDict", "cat", "stack"]
+__all__ = [
+    "NonTensorData",
+    "TensorContainer",
+    "TensorDataClass",
+    "TensorDict",
+    "_restore",
+    "cat",
+    "load",
+    "save",
+    "stack",
+]

@@ -20,6 +20,7 @@ from typing_extensions import Self
 from containers.checks import MismatchError, Path, as_shape, describe
 from containers.container import TensorContainer, searchable
 from containers.node import NO_STATIC, Node, TensorFn, check_alike, is_broadcast
+from containers.storable import unbroadcast
 
 Pool = NDArray[np.object_]
 
@@ -222,3 +223,28 @@ class NonTensorData(TensorContainer):
 
     def _set_extra_state(self, state: Any) -> None:
         self._shared, self._pool, self._rows = state.shared, state.pool, state.rows
+
+    def _saved_state(self) -> dict[str, Any]:
+        if self._pool is None or self._rows is None:
+            return {"shared": self._shared}
+        rows = unbroadcast(self._rows)
+        objects = self._pool[rows.reshape(-1).numpy()]
+        identities = np.fromiter(map(id, objects), dtype=np.uint64, count=len(objects))
+        _, firsts, groups = np.unique(identities, return_index=True, return_inverse=True)
+        if len(firsts) == self._shape.numel():
+            return {"objects": objects.tolist()}
+        kept = np.sort(firsts)  # In the order of the rows, and not of addresses, which vary.
+        numbers = torch.from_numpy(np.searchsorted(kept, firsts)[groups]).view(rows.shape)
+        return {"objects": objects[kept].tolist(), "rows": numbers.expand(self._shape)}
+
+    def _restore_state(self, state: dict[str, Any]) -> None:
+        if "shared" in state:
+            self._shared, self._pool, self._rows = state["shared"], None, None
+            return
+        pool, shape = _pool_of(state["objects"]), self._shape
+        if "rows" in state:
+            numbers = unbroadcast(state["rows"]).cpu()
+            pool, shape = pool[numbers.reshape(-1).numpy()], numbers.shape
+        if len(pool) != shape.numel():
+            raise MismatchError(f"expected one object for each element of shape {tuple(shape)}, got {len(pool)}")
+        self._shared, self._pool, self._rows = None, pool, _row_numbers(shape).expand(self._shape)

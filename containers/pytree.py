@@ -7,12 +7,16 @@ That is what lets `vmap`, `export` and replay storage add and remove batch dimen
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from torch import Size, Tensor
+from torch import Size, SymInt, Tensor
 from torch.utils import _pytree
 
+from containers.messages import fields_from_text, fields_to_text
 from containers.node import NO_STATIC, Node
+from containers.storable import Storable
+from containers.type_names import public_name
 
 # A node whose leaves are not tensors (`in_dims`, say) keeps its context under this static key.
 _PLACEHOLDER = "<context>"
@@ -32,6 +36,29 @@ class Carried:
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+class _LoadedContext(tuple[Any, ...]):
+    """A context from a file. Its objects are copies, so it is compared by what would be stored and not by identity."""
+
+    owner: type[PytreeNode]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tuple) or len(other) != len(self) or other[-1] is None:
+            return False
+        try:
+            mine, theirs = (
+                self.owner._context_parts(x) | {"shape": None, "device": None} for x in (self, other)
+            )
+            return fields_to_text(mine) == fields_to_text(theirs)
+        except (TypeError, ValueError):
+            return False
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return tuple.__hash__(self)
 
 
 def _common_start(first: Size, second: Size) -> Size:
@@ -58,19 +85,22 @@ def rebuild(node: Node, event_ranks: Sequence[int]) -> bool:
     if shape is not None:
         node._shape = shape
         for key, leaf, ndim in followers:
-            if leaf._shape[:ndim] != shape:
-                node._data[key] = leaf._move(_refuse_to_follow, shape, ndim)
+            # Comparing a symbolic size would fix it to its traced value.
+            if any(isinstance(n, SymInt) for n in (*shape, *leaf._shape)) or leaf._shape[:ndim] != shape:
+                node._data[key] = leaf._move(partial(_unmoved, shape=shape, ndim=ndim), shape, ndim)
     return True
 
 
-def _refuse_to_follow(rows: Tensor) -> Tensor:
+def _unmoved(rows: Tensor, shape: Size, ndim: int) -> Tensor:
+    if rows.shape[:ndim] == shape:
+        return rows
     raise RuntimeError(
         "a pytree map changed the batch shape of a container that holds one object per row, which cannot "
         "follow it; use the container's own operations, or exclude the objects first"
     )
 
 
-class PytreeNode(Node):
+class PytreeNode(Storable):
     __slots__ = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -79,7 +109,9 @@ class PytreeNode(Node):
             cls,
             cls._pytree_flatten,
             cls._pytree_unflatten,
-            serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
+            serialized_type_name=public_name(cls),
+            to_dumpable_context=cls._context_to_text,
+            from_dumpable_context=cls._context_from_text,
             flatten_with_keys_fn=cls._pytree_flatten_with_keys,
         )
 
@@ -117,3 +149,30 @@ class PytreeNode(Node):
         if not rebuild(new, ranks):
             new._static = {**new._static, _PLACEHOLDER: context}
         return new
+
+    @classmethod
+    def _context_parts(cls, context: Any) -> dict[str, Any]:
+        """A context in the form that a container is stored in, with event ranks in place of leaves."""
+        keys, ranks, static, state, layout = context
+        parts: dict[str, Any] = cls._pytree_unflatten((), ((), (), static, state, layout)).__getstate__()
+        return parts | {"entries": dict(zip(keys, ranks, strict=True))}
+
+    @classmethod
+    def _context_to_text(cls, context: Any) -> str:
+        """For `torch.export.save`. A symbolic size is written as 0, and follows the tensors once loaded."""
+        parts = cls._context_parts(context)
+        shape = [0 if isinstance(length, SymInt) else length for length in parts["shape"]]
+        return fields_to_text(parts | {"shape": None if context[-1] is None else shape})
+
+    @classmethod
+    def _context_from_text(cls, text: str) -> Any:
+        parts = fields_from_text(text)
+        keys, ranks = tuple(parts["entries"]), tuple(parts["entries"].values())
+        node = object.__new__(cls)
+        node.__setstate__({**parts, "shape": parts["shape"] or (), "entries": {}})
+        context = (keys, ranks, tuple(node._static.items()), node._extra_state())
+        if parts["shape"] is None:
+            return (*context, None)
+        loaded = _LoadedContext((*context, Carried((node._shape, node._device))))
+        loaded.owner = cls
+        return loaded

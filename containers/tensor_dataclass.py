@@ -13,10 +13,11 @@ from torch.utils import _pytree
 from typing_extensions import dataclass_transform
 
 from containers.arithmetic import Arithmetic
-from containers.checks import DeviceLike, as_device, as_shape, check_fit
+from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit
 from containers.entries import as_leaf
 from containers.node import NO_STATIC, Node
 from containers.non_tensor import NonTensorData
+from containers.storable import check_names
 from containers.tensor_dict import TensorDict
 
 _PLAIN_TYPES = {"str", "int", "float", "bool", "bytes", "None", "NoneType", "Optional", "Union", "class"}
@@ -163,6 +164,14 @@ class TensorDataClass(_Declared):
         if isinstance(leaf, NonTensorData) and not isinstance(value, NonTensorData):
             raise TypeError(f"field {field.name!r} takes a tensor or a container, got a {type(value).__name__}")
         return leaf
+
+    def _check_stored(self, path: Path) -> None:
+        held = [*self._data, *self._static]
+        absent = [field for field in self._fields.values() if field.name not in held]
+        unknown = [name for name in held if name not in self._fields]
+        check_names(self, path, unknown, missing=[field.name for field in absent if field.required])
+        for field in absent:
+            setattr(self, field.name, field.default if field.factory is dataclasses.MISSING else field.factory())
 
     def _pytree_key(self, key: str) -> Any:
         return _pytree.GetAttrKey(key)

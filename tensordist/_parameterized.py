@@ -14,6 +14,7 @@ from typing_extensions import Self, dataclass_transform
 from containers.checks import DeviceLike, MismatchError, Path, as_device, as_shape, check_fit, describe
 from containers.container import TensorContainer, searchable
 from containers.node import NO_STATIC, Node
+from containers.storable import check_names
 from containers.tensor_dataclass import constructor_keyword
 from containers.tensor_dict import TensorDict
 from kl_registry.operand import Operand
@@ -298,6 +299,31 @@ class Parameterized(_Declares):
         self._event_dims, self._validate, attributes = state
         for name, value in attributes:
             setattr(self, name, value)
+
+    def _saved_state(self) -> dict[str, Any]:
+        return {"event_dims": self._event_dims, "validate_args": self._validate}
+
+    def _restore_state(self, state: dict[str, Any]) -> None:
+        self._event_dims, self._validate = state["event_dims"], state["validate_args"]
+
+    def _check_stored(self, path: Path) -> None:
+        if not self._declared:  # The user chose the keys.
+            return
+        held, declared = {**self._data, **self._static}, self._declared
+        unknown = [name for name in self._data if name not in self._tensor_names]
+        missing = [name for name, d in declared.items() if d.default is REQUIRED and name not in held]
+        missing += [" or ".join(forms) for forms in self._forms if not any(name in held for name in forms)]
+        check_names(self, path, unknown, missing)
+        if added := {name: declared[name].default for name in self._setting_names if name not in held}:
+            self._static = {**self._static, **added}
+        full = self._full_shape
+        for name, leaf in self._data.items():
+            batch = leaf.shape[: len(leaf.shape) - declared[name].event_rank]
+            if len(full[len(self._shape) :]) != self._event_dims or batch[: len(full)] != full:
+                raise MismatchError(
+                    f"{describe((*path, name))}: shape {tuple(leaf.shape)} does not fit the other parameters "
+                    f"and the batch shape {tuple(self._shape)} with event_dims={self._event_dims}"
+                )
 
     def _check_castable(self, dtype: torch.dtype) -> None:
         raise TypeError(f"the parameters of {type(self).__name__} must stay floating, got {dtype}")
