@@ -157,11 +157,13 @@ class Decoder:
         return self._tensors[name]
 
     def _tensor(self, record: dict[str, Any], path: Path, device: torch.device | None) -> Tensor:
-        name = record["name"]
+        name, dtype = record["name"], named_dtype(record["dtype"]) if "dtype" in record else None
         if (name, device) not in self._placed:
-            self._placed[name, device] = self._stored(name, path).to(device=device, copy=self._copy)
+            stored = self._stored(name, path)
+            # A file aligns to 8 bytes, and torch's kernels crash on a complex128 that is not aligned to 16.
+            aligned = stored.data_ptr() % (dtype or stored.dtype).itemsize == 0
+            self._placed[name, device] = stored.to(device=device, copy=self._copy or not aligned)
         tensor = self._placed[name, device]
-        if "dtype" in record:
-            dtype = named_dtype(record["dtype"])
+        if dtype is not None:
             tensor = torch.view_as_complex(tensor) if dtype.is_complex else tensor.view(dtype)
         return tensor.expand(record["expand"]) if "expand" in record else tensor

@@ -40,11 +40,11 @@ def save(obj: TensorContainer, path: str | os.PathLike[str]) -> None:
     metadata = {_VERSION_KEY: str(FORMAT_VERSION), _STRUCTURE_KEY: to_json(encoder.container(obj))}
     _check_header_size(metadata, encoder.tensors)
     tensors = separate(encoder.tensors)
-    with _replacing(os.fspath(path)) as draft:
+    with _replacing(os.fsdecode(path)) as draft:
         try:
             save_file(tensors, draft, metadata)
         except SafetensorError as error:
-            raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
+            raise OSError(f"cannot write {os.fsdecode(path)}: {error}") from None
 
 
 def _check_header_size(metadata: dict[str, str], tensors: dict[str, Tensor]) -> None:
@@ -105,7 +105,7 @@ def load(path: str | os.PathLike[str], device: DeviceLike | None = None, mmap: b
     ...     tensordist.load(f"{folder}/batch.safetensors")[1]["task"]
     'run'
     """
-    name, place = os.fspath(path), None if device is None else as_device(device)
+    name, place = os.fsdecode(path), None if device is None else as_device(device)
     with reading(name):
         metadata, tensors = _map(name)
         if _VERSION_KEY not in metadata:
