@@ -52,7 +52,7 @@ class Cumulative(Evaluation):
 
     @property
     def median(self) -> Tensor:
-        return self._summary("_median")
+        return self._point("_median")
 
     def _tail(self, formula: str, value: Any, below: float, above: float) -> Tensor:
         working, point, dtype = self._operands(value)

@@ -123,16 +123,6 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
         draws, scores = self._rsample_and_log_prob(shape, generator)
         return draws, self._sum_events(scores)
 
-    def _narrowed(self, draws: Tensor) -> Tensor:
-        if not draws.is_floating_point():
-            return draws
-        largest = torch.finfo(self.dtype).max
-        return self._keep_inside(draws.clamp(-largest, largest).to(self.dtype))
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        """Move draws that rounding to their dtype has put where the score is not finite."""
-        return draws
-
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         """Draws of `shape + _family_event_shape()`; `shape` ends with that of the parameters."""
         return self._rsample(shape, generator)
@@ -209,11 +199,15 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
                     + (f" at index {place}" if place else "")
                 )
 
+    def _has_pathwise_gradient(self) -> bool:
+        """Whether the gradient of `rsample` is the true one, and not a straight-through stand-in."""
+        return self.has_rsample and not getattr(self.support, "is_discrete", False)
+
     def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        if self.has_rsample and not getattr(self.support, "is_discrete", False):
+        if self._has_pathwise_gradient():
             draws = self.rsample((count,), generator)
             return True, self.log_prob(draws), other.log_prob(draws)
-        draws = self.sample((count,), generator)  # A straight-through gradient would be biased.
+        draws = self.sample((count,), generator)
         return False, self.log_prob(draws), other.log_prob(draws)
 
     # Summaries. A moment that does not exist is inf or NaN, as in SciPy.
@@ -233,12 +227,12 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
     @property
     def mode(self) -> Tensor:
         """A point at which the density is highest."""
-        return self._summary("_mode")
+        return self._point("_mode")
 
     @property
     def deterministic_sample(self) -> Tensor:
         """The action to evaluate with: the mode of a discrete family, and mostly the mean of a continuous one."""
-        return self._summary("_deterministic_sample")
+        return self._point("_deterministic_sample")
 
     if not TYPE_CHECKING:
         entropy = _MissingEntropy()

@@ -46,6 +46,22 @@ class Evaluation(Parameterized):
         result: Tensor = getattr(self.float(), formula)()
         return result.to(dtype) if result.is_floating_point() else result
 
+    def _point(self, formula: str) -> Tensor:
+        """As `_summary`, for a formula that gives a point of the support."""
+        if self._reference().dtype not in HALF:
+            return getattr(self, formula)()  # type: ignore[no-any-return]
+        return self._narrowed(getattr(self.float(), formula)())
+
+    def _narrowed(self, draws: Tensor) -> Tensor:
+        if not draws.is_floating_point():
+            return draws
+        largest = torch.finfo(self.dtype).max
+        return self._keep_inside(draws.clamp(-largest, largest).to(self.dtype))
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        """Move draws that rounding to their dtype has put where the score is not finite."""
+        return draws
+
     def _sum_events(self, terms: Tensor) -> Tensor:
         dims = self._event_dims
         if not dims:

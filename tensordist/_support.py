@@ -32,6 +32,9 @@ def satisfies(constraint: Any, value: Tensor) -> Tensor:
         return (value >= 0).all(-1) & ((total - 1).abs() < slack)
     if value.dtype in HALF and type(constraint).__name__.startswith("_Positive"):
         value = value.float()
+    rows = value.shape[: value.ndim - constraint.event_dim]
+    if constraint.event_dim and 0 in rows:  # torch's checks of matrices crash on an empty batch.
+        return value.new_ones(rows, dtype=torch.bool)
     return constraint.check(value)  # type: ignore[no-any-return]
 
 

@@ -25,7 +25,7 @@ class TorchTwin(Parameterized):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__.startswith("tensordist."):
-            cls._twin = getattr(torch.distributions, cls.__name__, None)
+            cls._twin = vars(cls).get("_twin") or getattr(torch.distributions, cls.__name__, None)
             if cls._twin is not None:
                 _OURS[cls._twin] = cls
         elif any(name in vars(cls) for name in ("log_prob", "_log_prob")):

@@ -15,10 +15,10 @@ def safe_log(x: Tensor) -> Tensor:
 
 
 def log1mexp(x: Tensor) -> Tensor:
-    """log(1 - exp(x)) for x <= 0. Either form alone loses every digit at one end."""
-    near_zero = x > -math.log(2)
-    near = safe_log(-torch.expm1(x.masked_fill(~near_zero, -1)))
-    return torch.where(near_zero, near, torch.log1p(-x.masked_fill(near_zero, -1).exp()))
+    """log(1 - exp(x)) for x <= 0, with all its digits at both ends."""
+    complement = -torch.expm1(x)
+    # The second term is what rounding took from the complement: all of the answer once that rounds to 1.
+    return safe_log(complement) + ((1 - complement) - x.exp())
 
 
 def log_of_tail(tail: Tensor, other_tail: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch.distributions import constraints, transform_to
 from containers.checks import Path
 from containers.node import Node
 from tensordist._support import innermost
-from tensordist.testing._report import NotApplicable, require, require_close
+from tensordist.testing._report import Broken, NotApplicable, require, require_close
 from tensordist.testing._subject import Subject, answer
 
 Curve = Callable[[Tensor], Any]
@@ -70,16 +70,23 @@ def _require_gradient(what: str, function: Callable[[Tensor], Tensor | None], st
     result = function(positions)
     if result is None or not result.is_floating_point():
         return
-    slopes, step = _slopes(result, positions), 1e-6
-    with torch.no_grad():
-        shifted: Any = function(start + step * start.new_tensor([-2, -1, 1, 2])[:, None])
-    shifted, result = shifted.reshape(4, len(start), -1).sum(-1), result.detach().reshape(len(start), -1)
-    near, far = (shifted[2] - shifted[1]) / (2 * step), (shifted[3] - shifted[0]) / (4 * step)
-    size = result.abs().sum(-1)
-    smooth = near.isfinite() & far.isfinite() & size.isfinite()
-    kink = (shifted[2] + shifted[1] - 2 * result.sum(-1)).abs() / step
-    slack = 1e-5 * near.abs() + 4 * (near - far).abs() + kink + 1e-7 * (1 + size)
-    require_close(what, slopes[smooth], near[smooth], slack[smooth], "finite differences give")
+    slopes, values = _slopes(result, positions), result.detach().reshape(len(start), -1)
+    size = values.abs().sum(-1)
+
+    def compare(step: float) -> None:
+        with torch.no_grad():
+            shifted: Any = function(start + step * start.new_tensor([-2, -1, 1, 2])[:, None])
+        shifted = shifted.reshape(4, len(start), -1).sum(-1)
+        near, far = (shifted[2] - shifted[1]) / (2 * step), (shifted[3] - shifted[0]) / (4 * step)
+        smooth = near.isfinite() & far.isfinite() & size.isfinite()
+        kink = (shifted[2] + shifted[1] - 2 * values.sum(-1)).abs() / step
+        slack = 1e-5 * near.abs() + 4 * (near - far).abs() + kink + 1e-13 * (1 + size) / step
+        require_close(what, slopes[smooth], near[smooth], slack[smooth], "finite differences give")
+
+    try:
+        compare(1e-6)
+    except Broken:  # The step may have been wider than the distribution.
+        compare(1e-6 / max(float((slopes.abs() / (1 + size)).nan_to_num(0.0, 0.0).max()), 1.0))
 
 
 def gradients(row: Subject) -> None:
@@ -107,8 +114,8 @@ def gradients(row: Subject) -> None:
 
 def pathwise_gradient(row: Subject) -> None:
     """The gradient of a bounded function's mean through `rsample`, against how that mean really moves."""
-    if not row.d.has_rsample or row.d.support.is_discrete:
-        raise NotApplicable("no continuous rsample")
+    if not row.d._has_pathwise_gradient():
+        raise NotApplicable("no rsample with a true gradient")
     draws, count = row.draws.double(), row.num_samples // 2
     lower, upper = draws.quantile(draws.new_tensor([0.2, 0.7]), dim=0)
     width = torch.where(upper > lower, upper - lower, 1.0)

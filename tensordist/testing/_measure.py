@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +37,10 @@ class Measure:
         return torch.where(self.masses > 0, self.masses * values, 0)
 
 
-def measure_of(d: Any, pilot: Tensor, resolution: torch.finfo, generator: Generator) -> Measure:
-    """Of one row in float64. `pilot` holds draws, which only say where to look."""
+def measure_of(
+    d: Any, pilot: Tensor, resolution: torch.finfo, generator: Generator, kinks: Sequence[float] = ()
+) -> Measure:
+    """Of one row in float64. `pilot` holds draws, which only say where to look; `kinks` are an integrand's."""
     pilot = pilot.double()
     ordered = pilot.reshape(len(pilot), -1).sort(0).values
     cuts = ordered[[int(level * len(pilot)) for level in _LEVELS]]
@@ -52,7 +55,7 @@ def measure_of(d: Any, pilot: Tensor, resolution: torch.finfo, generator: Genera
         return atoms
     if d.event_shape:
         return _importance_sampled(d, pilot, cuts, generator)
-    return _integrated(d, cuts[:, 0], resolution)
+    return _integrated(d, cuts[:, 0], resolution, kinks)
 
 
 def _mass_outside(d: Any, first: float, last: float) -> tuple[float, float] | None:
@@ -80,7 +83,7 @@ def _seen_values(d: Any, pilot: Tensor, cuts: Tensor) -> Measure:
     return Measure(values, d.log_prob(values).exp(), cuts, error, is_exact=False)
 
 
-def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo) -> Measure:
+def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[float]) -> Measure:
     """Adaptive Gauss-Legendre, on pieces that grow geometrically away from each point that may be singular."""
     lower, upper = map(float, bounds(d.support))
     smallest, largest, gap = resolution.tiny * 1e4, min(resolution.max / 2, 1e150), resolution.eps**0.6
@@ -90,7 +93,7 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo) -> Measure:
     centres = [c for c in (lower, upper, float(cuts.median())) if math.isfinite(c)]
     ladders = [c + sign * (steps if c in (lower, upper) else steps[320:]) for c in centres for sign in (-1, 1)]
     cuts = cuts.clamp(first, last)
-    knots = torch.cat([cuts, cuts.new_tensor([first, last]), *ladders]).clamp(first, last).unique()
+    knots = torch.cat([cuts, cuts.new_tensor([first, last, *kinks]), *ladders]).clamp(first, last).unique()
     nodes, weights = (cuts.new_tensor(part) for part in np.polynomial.legendre.leggauss(16))
 
     def rule(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:

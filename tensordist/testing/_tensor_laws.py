@@ -38,7 +38,7 @@ _OPERATIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def shapes_and_dtypes(subject: Subject) -> None:
-    d = subject.d
+    d = unvalidated(subject.d)
     draws = d.sample((2, 3), generator=subject.generator())
     results = {"log_prob": (d.log_prob(draws), (2, 3, *d.shape)), "entropy": (answer(d, "entropy"), d.shape)}
     if isinstance(draws, Tensor):

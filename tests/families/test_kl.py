@@ -8,7 +8,8 @@ import torch
 import tensordist as td
 from kl_registry.compute import _resolve
 from kl_registry.rules import RULES, registered_pairs
-from tensordist.testing._subject import Subject, unvalidated
+from tensordist.testing._measure import measure_of
+from tensordist.testing._subject import Subject, answer, unvalidated
 from tests.cases import ORDINARY, PAIRS
 from tests.families.crossing import tensors_of
 
@@ -40,6 +41,12 @@ def assert_is_the_integral(claimed, subject, q):
     draws = p.sample((20_000,), generator=subject.generator())
     ratios = p.log_prob(draws) - q.log_prob(draws)
     measure = subject.exact_measure if isinstance(draws, torch.Tensor) else None
+    if measure is not None and not p.event_shape and not p.support.is_discrete:
+        # The integrand has q's kinks too, and may peak far out in p's tails.
+        spread = torch.arange(-60, 61, 2) * (draws.quantile(0.84) - draws.median()) + draws.median()
+        own = [answer(q, "median"), *td._support.bounds(q.support)]
+        kinks = [float(x) for x in (*own, *spread) if x is not None]
+        measure = measure_of(p, draws[:2000], torch.finfo(torch.float64), None, kinks)
     if measure is not None and measure.below + measure.above < 1e-4:
         scores, rival = p.log_prob(measure.points), q.log_prob(measure.points)
         terms = measure.terms(scores - rival)
