@@ -1,0 +1,161 @@
+"""What each of two gloo ranks runs. `test_distributed` starts them once and reads their verdicts."""
+
+import copy
+import datetime
+import json
+import sys
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import tensordist as td
+from tensordist.distributed import all_gather, broadcast, recv, send
+from tests.storage.samples import Step, assert_same, rollout
+
+
+def check_broadcast(rank):
+    odd = td.TensorDict(
+        a=torch.ones(3, dtype=torch.uint8), b=torch.tensor(1j), c=grid().t(), d=grid()[:0].bfloat16()
+    )
+    for container in (rollout(), rollout()[2], rollout()[:0], rollout()["policy"], td.TensorDict(), odd):
+        for src in (0, 1):
+            assert_same(broadcast(container if rank == src else None, src), container)
+
+
+def check_broadcast_in_place(rank):
+    mine = rollout(start=10 * rank)
+    obs = mine["obs"]
+    assert broadcast(mine, src=1) is mine and mine["obs"] is obs
+    assert_same(mine, rollout(start=10))
+
+
+def check_broadcast_into_another_shape_changes_nothing(rank):
+    if rank == 0:
+        broadcast(rollout(1))
+        return
+    mine = rollout(start=5)
+    with pytest.raises(ValueError, match=r"rank 0 sent a TensorDict of shape \(1,\)"):
+        broadcast(mine)
+    assert_same(mine, rollout(start=5))
+
+
+def check_all_gather_of_unequal_sizes(rank):
+    parts = [rollout(2), rollout(50, start=2)]
+    assert_same(gathered := all_gather(parts[rank]), parts)
+    assert_same(torch.cat(gathered), rollout(52))
+
+
+def check_send_and_recv(rank):
+    if rank == 0:
+        send(rollout(), 1)
+        send(rollout(2), 1, tag=7)
+        assert_same(recv(1), rollout().flip(0))
+    else:
+        first = recv()
+        assert recv(0, tag=7, device="meta").device.type == "meta"
+        send(first.flip(0), 0)
+
+
+def check_received_leaves_own_their_memory(rank):
+    for _, tensor in all_gather(rollout().contiguous())[0]._tensors():
+        assert tensor.untyped_storage().nbytes() == tensor.nbytes
+
+
+def check_a_group_keeps_global_ranks(rank):
+    group = dist.new_group([1])
+    if rank == 1:
+        assert_same(all_gather(broadcast(rollout(), 1, group), group), [rollout()])
+    else:
+        with pytest.raises(ValueError, match="rank 0 is not in the group"):
+            all_gather(rollout(), group)
+
+
+def check_a_refusal_reaches_every_rank(rank):
+    container = td.TensorDict(rule=len) if rank else rollout()
+    for collective in (all_gather, lambda container: broadcast(container, src=1)):
+        with pytest.raises(TypeError if rank else ValueError, match="key 'rule'"):
+            collective(container)
+    assert_same(all_gather(rollout()), [rollout()] * 2)
+
+
+def check_two_messages_whatever_the_leaves(rank):
+    for leaves in (1, 200):
+        container = td.TensorDict(
+            {str(i): torch.ones(2).to([torch.half, torch.long][i % 2]) for i in range(leaves)}
+        )
+        with ExitStack() as stack:
+            spies = [
+                stack.enter_context(mock.patch.object(dist, name, wraps=getattr(dist, name)))
+                for name in ("broadcast", "all_gather", "recv" if rank else "send")
+            ]
+            broadcast(container)
+            all_gather(container)
+            recv(0) if rank else send(container, 1)
+        assert [spy.call_count for spy in spies] == [2, 2, 2]
+
+
+def grid():
+    return torch.arange(24.0).view(8, 3) / 10
+
+
+class Head(torch.nn.Module):
+    def __init__(self, wrap, spare):
+        super().__init__()
+        self.wrap, self.loc, self.log_scale = wrap, torch.nn.Linear(3, 2), torch.nn.Parameter(torch.zeros(2))
+        self.spare = torch.nn.Linear(1, 1) if spare else None
+
+    def forward(self, batch):
+        return self.wrap(td.Normal(self.loc(batch["obs"]), self.log_scale.exp(), event_dims=1), batch)
+
+
+OUTPUTS = [
+    (lambda d, batch: d, lambda output: output),
+    (lambda d, batch: batch.like({"a": {"d": d}, "name": batch["name"]}), lambda output: output["a", "d"]),
+    (lambda d, batch: Step(batch["obs"], d, shape=d.shape), lambda output: output.extra),
+]
+
+
+def check_ddp_gives_the_gradients_of_one_process(rank):
+    whole = rollout(8)
+    for wrap, unwrap in OUTPUTS:
+        for options in ({}, {"find_unused_parameters": True}, {"static_graph": True}):
+            torch.manual_seed(0)
+            alone = Head(wrap, spare=bool(options))
+            shared = DistributedDataParallel(copy.deepcopy(alone), **options)
+            for _ in range(3):  # DDP notices a parameter that it lost only in the next step.
+                for model, batch in ((alone, whole), (shared, whole.chunk(2)[rank])):
+                    optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+                    optimiser.zero_grad()
+                    (-unwrap(model(batch)).log_prob(batch["obs"][:, :2]).mean()).backward()
+                    optimiser.step()
+                assert alone.log_scale.grad.abs().min() > 0
+                torch.testing.assert_close(
+                    [p.grad for p in shared.parameters()], [p.grad for p in alone.parameters()]
+                )
+
+
+CHECKS = {
+    name.removeprefix("check_"): value for name, value in globals().items() if name.startswith("check_")
+}
+
+if __name__ == "__main__":
+    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
+    torch.set_num_threads(1)
+    timeout = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", (folder / "store").as_uri(), timeout, world_size=2, rank=rank)
+    verdicts = {}
+    for name, check in CHECKS.items():
+        try:
+            check(rank)
+            verdicts[name] = "passed"
+        except (Exception, pytest.fail.Exception):
+            verdicts[name] = traceback.format_exc()
+            break  # The ranks are out of step now.
+    (folder / f"{rank}.json").write_text(json.dumps(verdicts))
+    dist.destroy_process_group()
