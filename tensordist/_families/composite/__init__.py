@@ -2,5 +2,7 @@
 
 from tensordist._families.composite.independent import Independent
 from tensordist._families.composite.joint import Joint
+from tensordist._families.composite.mixture import MixtureSameFamily
+from tensordist._families.composite.transformed import TransformedDistribution
 
-__all__ = ["Independent", "Joint"]
+__all__ = ["Independent", "Joint", "MixtureSameFamily", "TransformedDistribution"]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Size, Tensor
+from torch.distributions import Distribution
 
 from containers.checks import DeviceLike, as_device, check_fit
 from containers.node import NO_STATIC
@@ -37,6 +38,13 @@ class Composite(TensorDistribution):
     def _sample_shape(self, shape: Size) -> Size:
         """The dimensions that a sampling formula's `shape` has in front of the parameters' own."""
         return shape[: len(shape) - len(self._shape) - self._event_dims]
+
+
+class EntropyOfSome:
+    """An `entropy` that only some instances have. The class shows torch's, which tells TorchRL not to rely on it."""
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return Distribution.entropy if instance is None else instance._total_entropy
 
 
 def sum_last(terms: Tensor, dims: int) -> Tensor:

@@ -1,0 +1,307 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import Distribution, constraints, transforms
+from typing_extensions import Self
+
+from containers.node import Node
+from kl_registry import has_kl, kl_divergence, register_kl
+from tensordist._distribution import TensorDistribution
+from tensordist._families.composite.composite import EntropyOfSome, draw
+from tensordist._families.composite.foreign import as_torch
+from tensordist._families.composite.transform_records import without_caches
+from tensordist._families.composite.transform_steps import (
+    call_uncached,
+    direction,
+    flattened,
+    image,
+    is_interval,
+    is_real,
+    log_jacobian,
+    pulled_inside,
+    remembers,
+    upright,
+)
+from tensordist._families.composite.transformed_state import TransformedState
+from tensordist._parameterized import values_are_readable
+from tensordist._support import HALF, bounds, innermost, satisfies
+
+_OPPOSITE = {"cdf": "survival", "survival": "cdf", "log_cdf": "log_survival", "log_survival": "log_cdf"}
+
+
+class TransformedDistribution(TransformedState):
+    """The law of y = T(x), with x from the base and T the transforms in order: p(y) = p(x) / |det dT/dx|.
+
+    Batch operations follow the tensors of torch's transforms. A value on an end of the support scores as the
+    nearest float inside, and `rsample_and_log_prob` inverts nothing. Monotone transforms have a cdf and
+    quantiles, and affine ones have moments and an entropy. A discrete base keeps its masses.
+
+    >>> shift = tensordist.AffineTransform(torch.tensor([0.0, 10.0]), 2.0)
+    >>> tensordist.TransformedDistribution(tensordist.Normal(0.0, 1.0), shift)[1].mean
+    tensor(10.)
+    """
+
+    _log_prob_covers_outside = True
+    _cdf_covers_ends = True
+    entropy = EntropyOfSome()
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return self._base.has_rsample
+
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return self._base.has_enumerate_support
+
+    def _steps(self) -> list[Any]:
+        return flattened(self._chain())
+
+    def _images(self, steps: list[Any]) -> list[tuple[Any, bool]]:
+        """The support of the base and after each step, and whether it is the exact image of the one before."""
+        like = self._reference()
+        images = [(innermost(self._base.support), False)]
+        for step in steps:
+            images.append(image(step, images[-1][0], like))
+        return images
+
+    @property
+    def _support(self) -> Any:
+        support = self._images(self._steps())[-1][0]
+        dims = 0 if support is None else len(self._family_event_shape()) - support.event_dim
+        return constraints.independent(support, dims) if dims > 0 else support
+
+    def _is_discrete(self) -> bool:
+        return bool(getattr(self._base.support, "is_discrete", False))
+
+    # Sampling
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._pushed(draw(self._base.sample, self._sample_shape(shape), generator))
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._pushed(draw(self._base.rsample, self._sample_shape(shape), generator))
+
+    def _pushed(self, x: Tensor) -> Tensor:
+        steps = self._steps()
+        for step in steps:
+            x = step(x)
+        return _off_open_end(steps, x)
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        x, scores = self._base.rsample_and_log_prob(self._sample_shape(shape), generator)
+        steps, discrete = self._steps(), self._is_discrete()
+        for step in steps:
+            y = step(x)
+            if not discrete:
+                scores = scores - log_jacobian(step, x, y, x.ndim - len(shape))
+            x = y
+        return _off_open_end(steps, x), scores
+
+    def _keep_inside(self, draws: Tensor) -> Tensor:
+        support = innermost(self.float()._support)
+        return pulled_inside(support, draws) if is_interval(support) else draws
+
+    def _mapped(self, x: Tensor) -> Tensor:
+        for step in self._steps():
+            x = call_uncached(step, x)
+        return x
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """The base's values, transformed. They can differ by row, so they always have the whole batch shape."""
+        if self._event_dims:
+            return super().enumerate_support(expand)
+        return self._mapped(self._base.enumerate_support().to(self.dtype))
+
+    # Scoring
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        steps, rank = self._steps(), len(self._family_event_shape())
+        images, discrete = self._images(steps), self._is_discrete()
+        y, jacobian, inside = value, 0.0, None
+        later: Any = None  # The step after this one, whose Jacobian waits until its input is safely inside.
+        unchecked = True
+        for position in range(len(steps), -1, -1):
+            step, (support, exact) = steps[position - 1] if position else None, images[position]
+            if step is None:
+                # Unless the base has yet to judge it, the value was inside, and only rounding can say otherwise.
+                y = y if unchecked else pulled_inside(support, y)
+            elif not remembers(step, y):
+                if unchecked and not is_real(support):
+                    holds = _all_last(satisfies(support, y), rank - support.event_dim)
+                    inside = holds if inside is None else inside & holds
+                y = pulled_inside(step.codomain, y)
+            if later is not None and not discrete:
+                jacobian = jacobian + log_jacobian(later[0], y, later[1], rank)
+            if step is not None:
+                later, unchecked = (step, y), not exact
+                y, rank = step.inv(y), rank + step.domain.event_dim - step.codomain.event_dim
+        scores = self._base.log_prob(self._snapped(y, value) if discrete else y) - jacobian
+        return scores if inside is None else torch.where(inside, scores, scores.detach().clamp(max=-math.inf))
+
+    def _snapped(self, x: Tensor, value: Tensor) -> Tensor:
+        """The integer that maps to `value`, where there is one, which rounding in the inverse can miss."""
+        whole = x.round()
+        hits = torch.isclose(self._mapped(whole), value, rtol=4 * torch.finfo(value.dtype).eps, atol=0.0)
+        return torch.where(hits, whole, x) if hits.shape == x.shape else x
+
+    # Monotone transforms
+
+    def _direction(self, quantity: str) -> Any:
+        sign = 1
+        for step in self._steps():
+            try:
+                sign = sign * direction(step)
+            except NotImplementedError:
+                raise self._lacks(f"{quantity}, as {type(step).__name__} is not monotone", "samples") from None
+        return sign
+
+    def _tail(self, formula: str, value: Any, below: float, above: float) -> Tensor:
+        working, point, dtype = self._operands(value)
+        name, sign, steps = formula[1:], working._direction("cdf"), working._steps()
+        x = point
+        for step in reversed(steps):
+            x = step.inv(x if remembers(step, x) else pulled_inside(step.codomain, x))
+        mirrored, base = x, working._base
+        lower, upper = bounds(innermost(working._support))
+        is_below = point <= lower
+        if working._is_discrete():
+            x = working._snapped(x, point)
+            mirrored = x.ceil() - 1  # P(X >= x) is the survival of the integer before.
+        if isinstance(sign, Tensor):
+            result = torch.where(sign > 0, getattr(base, name)(x), getattr(base, _OPPOSITE[name])(mirrored))
+        else:
+            result = getattr(base, name)(x) if sign > 0 else getattr(base, _OPPOSITE[name])(mirrored)
+        return torch.where(is_below, below, torch.where(point >= upper, above, result)).to(dtype)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        sign = self._direction("quantile function")
+        inside = (value > 0) & (value < 1)
+        level = torch.where(inside, value, 0.5)
+        if isinstance(sign, Tensor):
+            level = torch.where(sign > 0, level, 1 - level)
+        elif sign < 0:
+            level = 1 - level
+        quantile = self._mapped(self._base.icdf(level))
+        if self._is_discrete():
+            lower, upper = (self._mapped(self._base.icdf(torch.zeros_like(level) + end)) for end in (0, 1))
+            lower, upper = torch.minimum(lower, upper).detach(), torch.maximum(lower, upper).detach()
+        else:
+            lower, upper = bounds(innermost(self._support))
+        end = torch.where(value == 0, lower, torch.where(value == 1, upper, torch.full_like(quantile, math.nan)))
+        return torch.where(inside, quantile, end)
+
+    def _median(self) -> Tensor:
+        return self._icdf(self._reference().new_full((), 0.5))
+
+    def _deterministic_sample(self) -> Tensor:
+        return _off_open_end(self._steps(), self._mapped(self._base.deterministic_sample))
+
+    def _summary(self, formula: str) -> Tensor:
+        result = super()._summary(formula)
+        return self._keep_inside(result) if formula == "_deterministic_sample" and result.dtype in HALF else result
+
+    # Affine transforms
+
+    def _affine_steps(self, quantity: str, alternative: str) -> list[Any]:
+        steps = self._steps()
+        if any(type(upright(x)) not in (transforms.AffineTransform, transforms.ReshapeTransform) for x in steps):
+            raise self._lacks(f"{quantity} unless its transforms are affine", alternative)
+        return steps
+
+    def _mean(self) -> Tensor:
+        self._affine_steps("mean", "the mean of samples")
+        return self._mapped(self._base.mean)
+
+    def _mode(self) -> Tensor:
+        if not self._is_discrete():
+            self._affine_steps("mode", "deterministic_sample, or maximise log_prob")
+        return self._mapped(self._base.mode)
+
+    def _stddev(self) -> Tensor:
+        steps, spread = self._affine_steps("variance", "the variance of samples"), self._base.stddev
+        for step in steps:
+            core = upright(step)
+            if isinstance(core, transforms.ReshapeTransform):
+                spread = call_uncached(step, spread)
+            else:
+                spread = spread * abs(core.scale) if core is step else spread / abs(core.scale)
+        return spread
+
+    def _variance(self) -> Tensor:
+        return self._stddev().square()
+
+    def _entropy(self) -> Tensor:
+        if self._is_discrete() and all(step.bijective for step in self._steps()):
+            return self._base.entropy()
+        steps, base = self._affine_steps("entropy", "the mean of -log_prob over samples"), self._base
+        entropy, x = base.entropy(), self._reference().new_zeros(base._shape + base.event_shape)
+        for step in steps:
+            y = call_uncached(step, x)
+            entropy, x = entropy + log_jacobian(step, x, y, x.ndim - len(base._shape)), y
+        return entropy
+
+    def _unwrapped(self) -> TensorDistribution:
+        return self if self._steps() else self._base.to_event(self._event_dims)
+
+    def _to_torch(self) -> Distribution:
+        return torch.distributions.TransformedDistribution(as_torch(self._base), self.transforms, self._validate)
+
+    @classmethod
+    def _from_torch(cls, twin: Any) -> Self:
+        return cls(twin.base_dist, twin.transforms, vars(twin).get("_validate_args"))
+
+
+def _all_last(holds: Tensor, dims: int) -> Tensor:
+    return holds.flatten(-dims).all(-1) if dims > 0 else holds
+
+
+def _off_open_end(steps: list[Any], draws: Tensor) -> Tensor:
+    """Move draws that have underflowed onto an end that the support lacks, unless a cache knows them."""
+    if steps and not steps[-1]._cache_size and isinstance(steps[-1].codomain, constraints.greater_than):
+        return pulled_inside(steps[-1].codomain, draws)
+    return draws
+
+
+def _parameter_pairs(p: Any, q: Any) -> list[tuple[Any, Any]] | None:
+    """The transforms' parameters that only their values can show to be equal, or None if anything else differs."""
+    if without_caches(p._static["transforms"]) != without_caches(q._static["transforms"]):
+        return None
+    mine, theirs = {**p._static, **p._data}, {**q._static, **q._data}
+    pairs = []
+    for key, left in mine.items():
+        right = theirs[key]
+        if key in ("base_dist", "transforms", "event_shape") or left is right:
+            continue
+        if isinstance(left, Node):
+            tensors, others = dict(left._tensors()), dict(right._tensors())
+            if type(left) is not type(right) or left._static != right._static or list(tensors) != list(others):
+                return None
+            pairs += [(tensor, others[path]) for path, tensor in tensors.items()]
+        elif isinstance(left, Tensor) or isinstance(right, Tensor):
+            pairs.append((left, right))
+        elif not left == right:  # noqa: SIM201 (dynamo cannot derive != from __eq__)
+            return None
+    return pairs
+
+
+def _share_a_bijection(p: TransformedDistribution, q: TransformedDistribution) -> bool:
+    if p.event_shape != q.event_shape:
+        return True  # So that the registry goes on to name the shapes.
+    pairs = _parameter_pairs(p, q)
+    folds = any(isinstance(step, (transforms.AbsTransform, transforms.SoftmaxTransform)) for step in p._steps())
+    if pairs is None or folds or not has_kl(p._base, q._base):
+        return False
+    return not values_are_readable(p._reference()) or all(bool((left == right).all()) for left, right in pairs)
+
+
+@register_kl(TransformedDistribution, TransformedDistribution, applies=_share_a_bijection)
+def _transformed_transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tensor:
+    divergence = kl_divergence(p._base, q._base)
+    if not values_are_readable(divergence):  # Nobody could check that the transforms agree, or raise.
+        for left, right in _parameter_pairs(p, q) or ():
+            divergence = torch.where((left == right).all(), divergence, math.nan)
+    return divergence

@@ -1,0 +1,38 @@
+"""What a mixture needs: a sum of chances in log space, and a root search."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def log_sum_exp(terms: Tensor, dim: int) -> Tensor:
+    """`torch.logsumexp`, whose own gradient is NaN where every term is -inf."""
+    top = terms.detach().amax(dim, keepdim=True)
+    total = (terms - top.nan_to_num(0.0, 0.0, 0.0)).exp().sum(dim)
+    return total.clamp(min=0.5).log() + top.squeeze(dim)
+
+
+def least_float_where(holds: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor) -> Tensor:
+    """The least float from `lower` to `upper` at which a monotone condition holds, or else `upper`.
+
+    Bisecting the floats by their rank takes one step for each bit, however far apart or near zero the ends are.
+    """
+    info = torch.finfo(lower.dtype)
+    integer = torch.int64 if info.bits == 64 else torch.int32
+
+    def rank(x: Tensor) -> Tensor:
+        magnitude = x.abs().view(integer)
+        return torch.where(x < 0, -magnitude, magnitude)
+
+    def ranked(position: Tensor) -> Tensor:
+        magnitude = position.abs().view(lower.dtype)
+        return torch.where(position < 0, -magnitude, magnitude)
+
+    low, high = (rank(end.nan_to_num(0.0, math.inf, -math.inf)) for end in (lower, upper))
+    for _ in range(info.bits):
+        middle = (low & high) + ((low ^ high) >> 1)  # Their sum could overflow.
+        reached = holds(ranked(middle))
+        low, high = torch.where(reached, low, torch.minimum(middle + 1, high)), torch.where(reached, middle, high)
+    return ranked(high)
