@@ -34,5 +34,8 @@ def least_float_where(holds: Callable[[Tensor], Tensor], lower: Tensor, upper: T
     for _ in range(info.bits):
         middle = (low & high) + ((low ^ high) >> 1)  # Their sum could overflow.
         reached = holds(ranked(middle))
-        low, high = torch.where(reached, low, torch.minimum(middle + 1, high)), torch.where(reached, middle, high)
+        low, high = (
+            torch.where(reached, low, torch.minimum(middle + 1, high)),
+            torch.where(reached, middle, high),
+        )
     return ranked(high)

@@ -44,7 +44,9 @@ class EntropyOfSome:
     """An `entropy` that only some instances have. The class shows torch's, which tells TorchRL not to rely on it."""
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        return Distribution.entropy if instance is None else instance._total_entropy
+        if instance is None:
+            return Distribution.entropy
+        return lambda: instance._sum_events(instance._summary("_entropy_if_exact"))
 
 
 def sum_last(terms: Tensor, dims: int) -> Tensor:

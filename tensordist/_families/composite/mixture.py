@@ -126,9 +126,15 @@ class MixtureSameFamily(Composite):
             return draws
         # Each component rounds the draw into its own support, and the one that moves it least had it there.
         spread = draws.unsqueeze(self._axis)
-        spread = spread.expand(*draws.shape[: draws.ndim + self._axis + 1], self._parts._shape[-1], *self._parts.event_shape)
+        spread = spread.expand(
+            *draws.shape[: draws.ndim + self._axis + 1], self._parts._shape[-1], *self._parts.event_shape
+        )
         rounded = self._parts._narrowed(spread)
-        distance = (rounded - spread).abs().reshape(*spread.shape[: spread.ndim + self._axis + 1], self._parts.event_shape.numel())
+        distance = (
+            (rounded - spread)
+            .abs()
+            .reshape(*spread.shape[: spread.ndim + self._axis + 1], self._parts.event_shape.numel())
+        )
         distance = distance.sum(-1).masked_fill(self.mixture_distribution.logits == -math.inf, math.inf)
         return self._picked(rounded, distance.argmin(-1))
 
@@ -183,13 +189,19 @@ class MixtureSameFamily(Composite):
             below = fixed._cdf(x) if discrete else fixed._average(fixed._parts.cdf(x.unsqueeze(-1)))
             if discrete:
                 return below >= level
-            return torch.where(upper_half, fixed._average(fixed._parts.survival(x.unsqueeze(-1))) <= 1 - level, below >= level)
+            return torch.where(
+                upper_half,
+                fixed._average(fixed._parts.survival(x.unsqueeze(-1))) <= 1 - level,
+                below >= level,
+            )
 
         # The answer lies between the components' own quantiles.
         own = _unvalidated(fixed._parts).icdf(level.unsqueeze(-1)).to(level.dtype)
         absent = fixed.mixture_distribution.logits == -math.inf
         lower, upper = own.masked_fill(absent, math.inf).amin(-1), own.masked_fill(absent, -math.inf).amax(-1)
-        quantile = torch.where(inside, least_float_where(reached, lower, upper), torch.where(level == 0, lower, upper))
+        quantile = torch.where(
+            inside, least_float_where(reached, lower, upper), torch.where(level == 0, lower, upper)
+        )
         if discrete or not torch.is_grad_enabled():
             return quantile
         # The implicit gradient: a Newton step whose value is zero.
@@ -236,7 +248,7 @@ class MixtureSameFamily(Composite):
         values, scores = self._table("mode", "deterministic_sample, or maximise log_prob")
         return values[scores.argmax(0)]
 
-    def _entropy(self) -> Tensor:
+    def _entropy_if_exact(self) -> Tensor:
         scores = self._table("entropy", "the mean of -log_prob over samples")[1]
         return -(scores.exp() * scores.masked_fill(scores == -math.inf, 0)).sum(0)
 
@@ -270,7 +282,9 @@ class _Union(constraints.Constraint):
 def _unvalidated(distribution: TensorDistribution) -> TensorDistribution:
     """A view that scores a value outside its support as -inf, since another component may hold it."""
     nested = {
-        key: _unvalidated(leaf) for key, leaf in distribution._data.items() if isinstance(leaf, TensorDistribution)
+        key: _unvalidated(leaf)
+        for key, leaf in distribution._data.items()
+        if isinstance(leaf, TensorDistribution)
     }
     if not nested and not distribution._validate_args:
         return distribution

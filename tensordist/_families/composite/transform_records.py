@@ -67,7 +67,10 @@ class Recorder:
             options = (transform.reinterpreted_batch_ndims,)
             inner = self.chain([transform.base_transform], f"{key}.", shape)
         elif name == "_InverseTransform":
-            name, inner = "inverse", self.chain([transform.inv], f"{key}.", shape_after(flattened([transform]), shape))
+            name, inner = (
+                "inverse",
+                self.chain([transform.inv], f"{key}.", shape_after(flattened([transform]), shape)),
+            )
         elif name in ("CatTransform", "StackTransform") and self._is_event_axis(transform.dim, shape):
             options, inner = self._pieces(transform, key, shape)
         elif name not in _PLAIN:
@@ -104,11 +107,15 @@ def _rebuilt(record: Record, values: dict[str, Any], key: str) -> Any:
     if name == "inverse":
         return inner[0].inv
     if name == "AffineTransform":
-        return transforms.AffineTransform(values[f"{key}.loc"], values[f"{key}.scale"], options[0], cache_size)
+        return transforms.AffineTransform(
+            values[f"{key}.loc"], values[f"{key}.scale"], options[0], cache_size
+        )
     if name == "PowerTransform":
         exponent: Tensor = values[f"{key}.exponent"]
         power = transforms.PowerTransform(exponent, cache_size)
-        power.exponent = exponent  # The constructor's view of it would carry no gradient if made under no_grad.
+        power.exponent = (
+            exponent  # The constructor's view of it would carry no gradient if made under no_grad.
+        )
         return power
     if name == "CumulativeDistributionTransform":
         return transforms.CumulativeDistributionTransform(as_given(values[f"{key}.distribution"]), cache_size)

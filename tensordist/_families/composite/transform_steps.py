@@ -91,13 +91,24 @@ def log_jacobian(step: Any, x: Tensor, y: Tensor, rank: int) -> Any:
         if not isinstance(step.scale, Tensor):
             return math.log(abs(step.scale)) * math.prod(x.shape[x.ndim - rank :])
         terms = compact(step.scale).abs().log()
-        return sum_last(terms.expand(*terms.shape[: -rank or None], *x.shape[x.ndim - rank :]), rank) if rank else terms
+        return (
+            sum_last(terms.expand(*terms.shape[: -rank or None], *x.shape[x.ndim - rank :]), rank)
+            if rank
+            else terms
+        )
     if kind is transforms.PowerTransform:
         # torch's own takes the log of y / x, which overflows.
         return sum_last(torch.xlogy(step.exponent - 1, x) + compact(step.exponent).abs().log(), rank)
     if kind is _Inverse:
         return -log_jacobian(step.inv, y, x, rank + step.codomain.event_dim - step.domain.event_dim)
-    return sum_last(step.log_abs_det_jacobian(x, y), rank - step.domain.event_dim)
+    return sum_last(step.log_abs_det_jacobian(x, y), rank - reduced_dims(step.domain))
+
+
+def reduced_dims(constraint: Any) -> int:
+    """How many dimensions a check or a Jacobian removes. A stack counts its axis as an event's, yet keeps it."""
+    if isinstance(constraint, constraints.stack):
+        return max(reduced_dims(piece) for piece in constraint.cseq)
+    return constraint.event_dim  # type: ignore[no-any-return]
 
 
 def direction(step: Any) -> Any:
@@ -139,8 +150,12 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
             continue
         # By the step's own arithmetic, so that rounding takes no draw past the end.
         point = end.detach() if isinstance(end, Tensor) else like.new_full((), end)
-        mapped.append(call_uncached(step, point if is_real(domain) else _clamped(point, *bounds(domain))).detach())
-    lower, upper = (torch.minimum(*mapped), torch.maximum(*mapped)) if limits is None else mapped[:: sign or 1]
+        mapped.append(
+            call_uncached(step, point if is_real(domain) else _clamped(point, *bounds(domain))).detach()
+        )
+    lower, upper = (
+        (torch.minimum(*mapped), torch.maximum(*mapped)) if limits is None else mapped[:: sign or 1]
+    )
     if not isinstance(upper, Tensor) and upper == math.inf:
         return constraints.greater_than_eq(lower), True
     if not isinstance(lower, Tensor) and lower == -math.inf:
@@ -175,7 +190,9 @@ def _next_float(end: Any, way: int, dtype: torch.dtype) -> Any:
         return (end + way * step.nan_to_num(posinf=0.0)).clamp(-info.max, info.max)
     if math.isinf(end):
         return math.copysign(info.max, end)
-    return end + way * max(abs(end) * 0.51 * info.eps, info.tiny * (info.eps if dtype is torch.float16 else 1))
+    return end + way * max(
+        abs(end) * 0.51 * info.eps, info.tiny * (info.eps if dtype is torch.float16 else 1)
+    )
 
 
 def pulled_inside(constraint: Any, value: Tensor) -> Tensor:
@@ -188,12 +205,18 @@ def pulled_inside(constraint: Any, value: Tensor) -> Tensor:
         return _clamped(value, _next_float(lower, 1, value.dtype), _next_float(upper, -1, value.dtype))
     if isinstance(constraint, constraints.cat):
         pieces = value.split(list(constraint.lengths), constraint.dim)
-        return torch.cat([pulled_inside(*pair) for pair in zip(constraint.cseq, pieces, strict=True)], constraint.dim)
+        return torch.cat(
+            [pulled_inside(*pair) for pair in zip(constraint.cseq, pieces, strict=True)], constraint.dim
+        )
     if isinstance(constraint, constraints.stack):
         pieces = value.unbind(constraint.dim)
-        return torch.stack([pulled_inside(*pair) for pair in zip(constraint.cseq, pieces, strict=True)], constraint.dim)
+        return torch.stack(
+            [pulled_inside(*pair) for pair in zip(constraint.cseq, pieces, strict=True)], constraint.dim
+        )
     inside = satisfies(constraint, value)
-    return torch.where(inside.reshape(*inside.shape, *[1] * constraint.event_dim), value, interior_point(constraint, value))
+    return torch.where(
+        inside.reshape(*inside.shape, *[1] * constraint.event_dim), value, interior_point(constraint, value)
+    )
 
 
 def input_rank(chain: Sequence[Transform]) -> int:

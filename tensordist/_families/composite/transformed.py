@@ -23,6 +23,7 @@ from tensordist._families.composite.transform_steps import (
     is_real,
     log_jacobian,
     pulled_inside,
+    reduced_dims,
     remembers,
     upright,
 )
@@ -131,7 +132,7 @@ class TransformedDistribution(TransformedState):
                 y = y if unchecked else pulled_inside(support, y)
             elif not remembers(step, y):
                 if unchecked and not is_real(support):
-                    holds = _all_last(satisfies(support, y), rank - support.event_dim)
+                    holds = _all_last(satisfies(support, y), rank - reduced_dims(support))
                     inside = holds if inside is None else inside & holds
                 y = pulled_inside(step.codomain, y)
             if later is not None and not discrete:
@@ -156,7 +157,9 @@ class TransformedDistribution(TransformedState):
             try:
                 sign = sign * direction(step)
             except NotImplementedError:
-                raise self._lacks(f"{quantity}, as {type(step).__name__} is not monotone", "samples") from None
+                raise self._lacks(
+                    f"{quantity}, as {type(step).__name__} is not monotone", "samples"
+                ) from None
         return sign
 
     def _tail(self, formula: str, value: Any, below: float, above: float) -> Tensor:
@@ -191,7 +194,9 @@ class TransformedDistribution(TransformedState):
             lower, upper = torch.minimum(lower, upper).detach(), torch.maximum(lower, upper).detach()
         else:
             lower, upper = bounds(innermost(self._support))
-        end = torch.where(value == 0, lower, torch.where(value == 1, upper, torch.full_like(quantile, math.nan)))
+        end = torch.where(
+            value == 0, lower, torch.where(value == 1, upper, torch.full_like(quantile, math.nan))
+        )
         return torch.where(inside, quantile, end)
 
     def _median(self) -> Tensor:
@@ -202,13 +207,19 @@ class TransformedDistribution(TransformedState):
 
     def _summary(self, formula: str) -> Tensor:
         result = super()._summary(formula)
-        return self._keep_inside(result) if formula == "_deterministic_sample" and result.dtype in HALF else result
+        return (
+            self._keep_inside(result)
+            if formula == "_deterministic_sample" and result.dtype in HALF
+            else result
+        )
 
     # Affine transforms
 
     def _affine_steps(self, quantity: str, alternative: str) -> list[Any]:
         steps = self._steps()
-        if any(type(upright(x)) not in (transforms.AffineTransform, transforms.ReshapeTransform) for x in steps):
+        if any(
+            type(upright(x)) not in (transforms.AffineTransform, transforms.ReshapeTransform) for x in steps
+        ):
             raise self._lacks(f"{quantity} unless its transforms are affine", alternative)
         return steps
 
@@ -234,7 +245,7 @@ class TransformedDistribution(TransformedState):
     def _variance(self) -> Tensor:
         return self._stddev().square()
 
-    def _entropy(self) -> Tensor:
+    def _entropy_if_exact(self) -> Tensor:
         if self._is_discrete() and all(step.bijective for step in self._steps()):
             return self._base.entropy()
         steps, base = self._affine_steps("entropy", "the mean of -log_prob over samples"), self._base
@@ -248,7 +259,9 @@ class TransformedDistribution(TransformedState):
         return self if self._steps() else self._base.to_event(self._event_dims)
 
     def _to_torch(self) -> Distribution:
-        return torch.distributions.TransformedDistribution(as_torch(self._base), self.transforms, self._validate)
+        return torch.distributions.TransformedDistribution(
+            as_torch(self._base), self.transforms, self._validate
+        )
 
     @classmethod
     def _from_torch(cls, twin: Any) -> Self:
@@ -278,7 +291,11 @@ def _parameter_pairs(p: Any, q: Any) -> list[tuple[Any, Any]] | None:
             continue
         if isinstance(left, Node):
             tensors, others = dict(left._tensors()), dict(right._tensors())
-            if type(left) is not type(right) or left._static != right._static or list(tensors) != list(others):
+            if (
+                type(left) is not type(right)
+                or left._static != right._static
+                or list(tensors) != list(others)
+            ):
                 return None
             pairs += [(tensor, others[path]) for path, tensor in tensors.items()]
         elif isinstance(left, Tensor) or isinstance(right, Tensor):
@@ -292,10 +309,14 @@ def _share_a_bijection(p: TransformedDistribution, q: TransformedDistribution) -
     if p.event_shape != q.event_shape:
         return True  # So that the registry goes on to name the shapes.
     pairs = _parameter_pairs(p, q)
-    folds = any(isinstance(step, (transforms.AbsTransform, transforms.SoftmaxTransform)) for step in p._steps())
+    folds = any(
+        isinstance(step, (transforms.AbsTransform, transforms.SoftmaxTransform)) for step in p._steps()
+    )
     if pairs is None or folds or not has_kl(p._base, q._base):
         return False
-    return not values_are_readable(p._reference()) or all(bool((left == right).all()) for left, right in pairs)
+    return not values_are_readable(p._reference()) or all(
+        bool((left == right).all()) for left, right in pairs
+    )
 
 
 @register_kl(TransformedDistribution, TransformedDistribution, applies=_share_a_bijection)

@@ -135,7 +135,9 @@ class TransformedState(HoldsOpaque):
     def _join(
         self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
     ) -> Self:
-        if any(type(item) is not type(self) for item in items) or all(x._static == self._static for x in items):
+        if any(type(item) is not type(self) for item in items) or all(
+            x._static == self._static for x in items
+        ):
             return super()._join(fn, items, shape, ndim, path)
         items = [item._with_numbers_as_leaves() for item in items]
         return HoldsOpaque._join(items[0], fn, items, shape, ndim, path)  # type: ignore[no-any-return]
@@ -223,20 +225,28 @@ def _descendants(node: Node, path: Path) -> Iterator[tuple[Path, Any]]:
 def _is_expansion(leaf: Any, value: Any) -> bool:
     if not (isinstance(leaf, Tensor) and isinstance(value, Tensor)) or is_compiling() or leaf.is_meta:
         return False
-    if torch._C._are_functorch_transforms_active() or value.ndim > leaf.ndim or leaf.data_ptr() != value.data_ptr():
+    if (
+        torch._C._are_functorch_transforms_active()
+        or value.ndim > leaf.ndim
+        or leaf.data_ptr() != value.data_ptr()
+    ):
         return False
     sizes = zip(value.shape[::-1], leaf.shape[::-1], strict=False)
     return all(n in (1, m) for n, m in sizes) and value.expand(leaf.shape).is_set_to(leaf)
 
 
-def _fitted(base: TensorDistribution, chain: list[Transform]) -> tuple[TensorDistribution, tuple[int, ...] | None]:
+def _fitted(
+    base: TensorDistribution, chain: list[Transform]
+) -> tuple[TensorDistribution, tuple[int, ...] | None]:
     """The base with the batch and event that the chain needs, and the new event shape if it is another."""
     if isinstance(base, Joint):
         raise TypeError(f"{_NAME} cannot transform a Joint; transform its parts")
     event, steps, rank = base.event_shape, flattened(chain), input_rank(chain)
     given = base._shape + event
     if len(given) < rank:
-        raise MismatchError(f"{_NAME}: the transforms need {rank} dimension(s), but the base has shape {tuple(given)}")
+        raise MismatchError(
+            f"{_NAME}: the transforms need {rank} dimension(s), but the base has shape {tuple(given)}"
+        )
     output = shape_after(steps, given)
     needed = given if output == given else shape_after(steps, output, backward=True)
     if needed != given:
