@@ -119,6 +119,8 @@ class Foreign(HoldsOpaque):
             else super()._summary(formula)
         )
 
+    _point = _summary
+
     def _mean(self) -> Any:
         return self.held.mean
 

@@ -104,6 +104,14 @@ class Independent(Composite):
     def _summary(self, formula: str) -> Any:
         return getattr(self._base, formula[1:])
 
+    _point = _summary
+
+    def _narrowed(self, draws: Tensor) -> Tensor:
+        return self._base._narrowed(draws)
+
+    def _has_pathwise_gradient(self) -> bool:
+        return self._base._has_pathwise_gradient()
+
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._unwrapped().enumerate_support(expand)
 

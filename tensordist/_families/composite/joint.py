@@ -100,6 +100,9 @@ class Joint(Composite):
     def has_enumerate_support(self) -> bool:  # type: ignore[override]
         return not self._event_dims and all(part.has_enumerate_support for part in self._data.values())
 
+    def _has_pathwise_gradient(self) -> bool:
+        return all(part._has_pathwise_gradient() for part in self._data.values())
+
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
         draws = {name: draw(part.sample, sample_shape, generator) for name, part in self._data.items()}
         return self._record(draws, Size(sample_shape) + self._full_shape)
@@ -212,6 +215,8 @@ class Joint(Composite):
         return self._record(
             {name: getattr(part, formula[1:]) for name, part in self._data.items()}, self._full_shape
         )
+
+    _point = _summary
 
 
 def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple[dict[str, Any], Size]:

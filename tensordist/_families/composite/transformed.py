@@ -29,7 +29,7 @@ from tensordist._families.composite.transform_steps import (
 )
 from tensordist._families.composite.transformed_state import TransformedState
 from tensordist._parameterized import values_are_readable
-from tensordist._support import HALF, bounds, innermost, satisfies
+from tensordist._support import bounds, innermost, satisfies
 
 _OPPOSITE = {"cdf": "survival", "survival": "cdf", "log_cdf": "log_survival", "log_survival": "log_cdf"}
 
@@ -57,6 +57,9 @@ class TransformedDistribution(TransformedState):
     @property
     def has_enumerate_support(self) -> bool:  # type: ignore[override]
         return self._base.has_enumerate_support
+
+    def _has_pathwise_gradient(self) -> bool:
+        return self._base._has_pathwise_gradient()
 
     def _steps(self) -> list[Any]:
         return flattened(self._chain())
@@ -204,14 +207,6 @@ class TransformedDistribution(TransformedState):
 
     def _deterministic_sample(self) -> Tensor:
         return _off_open_end(self._steps(), self._mapped(self._base.deterministic_sample))
-
-    def _summary(self, formula: str) -> Tensor:
-        result = super()._summary(formula)
-        return (
-            self._keep_inside(result)
-            if formula == "_deterministic_sample" and result.dtype in HALF
-            else result
-        )
 
     # Affine transforms
 
