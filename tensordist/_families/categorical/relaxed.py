@@ -76,16 +76,19 @@ class _Concrete(OverClasses):
         return torch.addcmul(classes.lgamma(), classes - 1, self.temperature.log())
 
     def _to_torch(self) -> Distribution:
-        temperature = self.temperature.reshape(-1)
-        shared = not any(self.temperature.stride()) or not temperature.requires_grad
-        if not shared or not (temperature == temperature[0]).all():
-            if temperature.numel() > 1:
-                raise NotImplementedError(
-                    f"torch's {type(self).__name__} takes one temperature for all rows; "
-                    "pass this one as it is, since it is a torch Distribution"
-                )
-        form = "logits" if "logits" in self._data else "probs"
-        return self._twin(temperature[0], **{form: getattr(self, form)}, validate_args=self._validate)  # type: ignore[no-any-return]
+        if self._twin is None:
+            return super()._to_torch()
+        temperatures = self.temperature.reshape(-1)
+        # Equal numbers may stand in for each other, but not if each is to get its own gradient.
+        is_one_number = len(temperatures) == 1 or not any(self.temperature.stride())
+        if not is_one_number and (temperatures.requires_grad or len(temperatures.unique()) > 1):
+            raise NotImplementedError(
+                f"torch's {type(self).__name__} takes one temperature for all rows; "
+                "pass this one as it is, since it is a torch Distribution"
+            )
+        weights = {"logits": self.logits} if "logits" in self._data else {"probs": self.probs}
+        twin: Distribution = self._twin(temperatures[0], **weights, validate_args=self._validate)
+        return twin
 
     @classmethod
     def _from_torch(cls, twin: Any) -> Self:
