@@ -35,27 +35,31 @@ def plain_cases(family):
     ]
 
 
-OFF_THE_MANIFOLD = "the draws fill a surface, not the volume of the support"
+OWN_BINS = {"float32": "default bins are rounded to each dtype, so the float64 law has its atoms elsewhere"}
 
 CASES = [
     *plain_cases(td.Categorical),
-    Case("Categorical-zeros", lambda: td.Categorical(t([0, 2, 0, 1e-20], [1e-30, 0, 0, 3e-30])), extreme=True),
+    Case(
+        "Categorical-zeros", lambda: td.Categorical(t([0, 2, 0, 1e-20], [1e-30, 0, 0, 3e-30])), extreme=True
+    ),
     *plain_cases(td.OneHotCategorical),
     *plain_cases(td.OneHotCategoricalStraightThrough)[::3],
     Case("EpsilonGreedy", lambda: td.EpsilonGreedy(logits(), t(0.1, 0.5, 0.9), mask=mask())),
-    Case("EpsilonGreedy-extreme", lambda: td.EpsilonGreedy(extreme_logits(), t(0, 1e-20, 0.3, 1)), extreme=True),
+    Case(
+        "EpsilonGreedy-extreme", lambda: td.EpsilonGreedy(extreme_logits(), t(0, 1e-20, 0.3, 1)), extreme=True
+    ),
     Case("MultiCategorical", lambda: td.MultiCategorical(torch.cat([logits(), probs()], -1), [3, 1, 4])),
     Case("MultiCategorical-mask", lambda: td.MultiCategorical(logits(), [2, 2], mask=mask(), unimix=0.1)),
     Case("Multinomial", lambda: td.Multinomial(7, logits=logits())),
     Case("Multinomial-many", lambda: td.Multinomial(120, probs()[:, :3])),
     Case("Multinomial-extreme", lambda: td.Multinomial(300, logits=extreme_logits()[:2]), extreme=True),
-    Case("TwoHot", lambda: td.TwoHot(logits(), low=-2, high=3)),
+    Case("TwoHot", lambda: td.TwoHot(logits(), low=-2, high=3), without=OWN_BINS),
     Case(
         "TwoHot-bins",
         lambda: td.TwoHot(logits(), 4 * probs().cumsum(-1) - 1),
         without={"kl": "between bins, log_prob is a loss and not the log of a mass"},
     ),
-    Case("TwoHot-extreme", lambda: td.TwoHot(extreme_logits()), extreme=True),
+    Case("TwoHot-extreme", lambda: td.TwoHot(extreme_logits()), extreme=True, without=OWN_BINS),
     Case("RelaxedOneHotCategorical", lambda: td.RelaxedOneHotCategorical(t(0.7, 1, 3), logits=logits())),
     Case("RelaxedOneHotCategorical-shared", lambda: td.RelaxedOneHotCategorical(1.5, probs())),
     Case("ExpRelaxedCategorical", lambda: td.ExpRelaxedCategorical(t(0.1, 1, 3), logits=logits())),

@@ -34,7 +34,7 @@ class MultiCategorical(IntegerValued):
     def _check_shapes(self) -> None:
         super()._check_shapes()
         try:
-            sizes = tuple([operator.index(size) for size in self.sizes])  # noqa: C409
+            sizes = tuple([operator.index(size) for size in self.sizes])
         except TypeError:
             raise TypeError(
                 f"MultiCategorical: sizes must be a flat sequence of ints, got {self.sizes}"
