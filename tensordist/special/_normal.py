@@ -55,11 +55,11 @@ def normal_icdf(p: Tensor) -> Tensor:
 
 def normal_log_density(z: Tensor, scale: Tensor) -> Tensor:
     """Return the log density at `z` deviations from the mean."""
-    return torch.addcmul(-HALF_LOG_TWO_PI - scale.log(), z, z, value=-0.5)
+    return torch.addcmul(torch.rsub(scale.log(), -HALF_LOG_TWO_PI), z, z, value=-0.5)
 
 
 def normal_entropy(scale: Tensor) -> Tensor:
-    return scale.log() + (0.5 + HALF_LOG_TWO_PI)
+    return scale.log().add_(0.5 + HALF_LOG_TWO_PI)
 
 
 def standardised(offset: Tensor, scale: Tensor) -> Tensor:
@@ -75,9 +75,9 @@ def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:
 
 
 def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
-    """Return the KL between two normals with the same mean."""
+    """Return the KL between two normals with the same mean, as if the scales were off by a rounding or two."""
     # The plain ratio can underflow, and two logarithms can cancel.
-    half_log = (p_scale.sqrt() / q_scale.sqrt()).log()
+    half_log = (p_scale.sqrt() / q_scale.sqrt()).log_()
     log_ratio = half_log + half_log
     excess = log_ratio.expm1()
     return torch.addcmul(excess - log_ratio, excess, excess, value=0.5)

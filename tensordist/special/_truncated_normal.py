@@ -28,18 +28,20 @@ class Truncation:
     def __init__(self, loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> None:
         self.loc, self.scale, self.low, self.high = loc, scale, low, high
         far, narrow = _FAR_AND_NARROW[loc.dtype]
-        below, above = low - loc, loc - high
-        self.mirrored = above > below
+        # 1 where high is the nearer bound, else -1. On a CPU, `where` costs ten times a product with it.
+        one = loc.new_ones(())
+        self.side = one.copysign(torch.sub(loc, low + high, alpha=0.5).detach())
+        near = (self.side * math.inf).clamp(low, high)
         # Clamp before dividing: an infinite quotient sends 0 * inf into the gradient of scale.
         reach = scale.detach() * OUT_OF_REACH
-        depth = torch.where(self.mirrored, above, below).clamp(min=-reach) / scale
+        depth = ((loc - near) * self.side).clamp(min=-reach) / scale
         width = (high - low).clamp(max=reach + reach) / scale
 
-        self.growth, self.hazard = _linear_hazard(depth.clamp(min=-0.1))
+        self.growth, self.hazard = _linear_hazard(depth.clamp(min=-0.1), one)
         total_growth, flat_exposure = self.growth * width, self.hazard * width
         self.exposure = torch.addcmul(flat_exposure, flat_exposure, total_growth, value=0.5)
         self.is_linear = (depth > far) | (total_growth < narrow)
-        self.origin = torch.where(self.is_linear, torch.where(self.mirrored, high, low), loc)
+        self.origin = torch.where(self.is_linear, near, loc)
 
         self.near_edge = depth.clamp(max=far) * SQRT_HALF
         self.near_tail = torch.erfc(self.near_edge)
@@ -53,25 +55,27 @@ class Truncation:
         minus_mass = torch.where(
             self.is_linear,
             self.minus_share / self.hazard,
-            (self.far_tail - self.near_tail) * math.sqrt(math.pi / 2),
+            (self.far_tail - self.near_tail).mul_(math.sqrt(math.pi / 2)),
         )
-        outside = (value < self.low) | (value > self.high) | value.isinf()
-        step = (torch.where(outside, self.origin, value) - self.origin) / self.scale
+        # One comparison finds the infinite values too, and lets NaN through.
+        outside = (value.clamp(self.low, self.high).nan_to_num() - value).abs() > 0
+        step = (value - self.origin).masked_fill(outside, 0) / self.scale
         slope = torch.add((self.origin - self.loc) / self.scale, step, alpha=0.5)
-        surprise = torch.addcmul((-minus_mass).log() + self.scale.log(), step, slope)
-        return -surprise.masked_fill(outside, math.inf)
+        surprise = torch.addcmul(minus_mass.neg_().log() + self.scale.log(), step, slope)
+        return surprise.masked_fill(outside, math.inf).neg_()
 
     def draw(self, uniform: Tensor) -> Tensor:
         """Return the quantile of uniform noise, whose own resolution limits how far into a tail it goes."""
         eps = torch.finfo(uniform.dtype).eps
-        nearer = torch.where(self.mirrored, 1 - uniform, uniform).clamp(eps, 1 - eps)
+        nearer = torch.addcmul(self.side.relu(), self.side, uniform, value=-1).clamp(eps, 1 - eps)
         z = torch.special.ndtri(torch.lerp(self.near_tail, self.far_tail, nearer) * 0.5)
         return self._place(z, torch.log1p(nearer * self.minus_share))
 
     def quantile(self, below: Tensor, above: Tensor) -> Tensor:
         """Return the point with these positive masses on its two sides, however small either is."""
         tiny = torch.finfo(below.dtype).tiny
-        nearer, farther = torch.where(self.mirrored, above, below), torch.where(self.mirrored, below, above)
+        mirrored = self.side > 0
+        nearer, farther = torch.where(mirrored, above, below), torch.where(mirrored, below, above)
         far_edge = torch.add(self.near_edge, self.width, alpha=SQRT_HALF)
         upper = farther * self.near_tail + nearer * self.far_tail
         lower = farther * torch.erfc(-self.near_edge) + nearer * torch.erfc(-far_edge)
@@ -91,18 +95,16 @@ class Truncation:
         # The root of a quadratic, in the form that does not cancel.
         half_root = torch.rsub(flat * self.growth, 0.25, alpha=0.5).sqrt()
         step = torch.where(self.is_linear, flat / (half_root + 0.5), minus_z)
-        stride = torch.where(self.mirrored, self.scale, -self.scale)
-        return torch.addcmul(self.origin, stride, step).clamp(self.low, self.high)
+        return torch.addcmul(self.origin, self.side * self.scale, step).clamp(self.low, self.high)
 
 
-def _linear_hazard(depth: Tensor) -> tuple[Tensor, Tensor]:
+def _linear_hazard(depth: Tensor, one: Tensor) -> tuple[Tensor, Tensor]:
     """Return the relative slope and the value of the normal's hazard at `depth`.
 
     This is Laplace's continued fraction, whose gradient does not cancel as that of erfcx does. It is
     exact in the far tail. Elsewhere, `hazard = depth + growth` alone makes the slope of the log
     density exact, and the closing constant brings its curvature close: all a narrow interval needs.
     """
-    one = depth.new_ones(())
     fraction = depth + 1.9
     for numerator in (4, 3, 2):
         fraction = torch.addcdiv(depth, one, fraction, value=numerator)

@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from torch.nn.functional import softplus
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
 from tensordist._families.elementary.uniform import Uniform
@@ -50,15 +51,18 @@ class TruncatedNormal(TensorDistribution):
     def _law(self) -> Parameters:
         return Parameters(self.loc, self.scale, self.low, self.high)
 
+    def _truncation(self) -> Truncation:
+        return Truncation(self.loc, compact(self.scale), compact(self.low), compact(self.high))
+
     def _integral(self, formula: Callable[..., Tensor], *others: Tensor) -> Tensor:
         """`formula(law, *others)`, for a formula that spreads each element over quadrature nodes."""
         return in_chunks(lambda *parts: formula(Parameters(*parts[:4]), *parts[4:]), *self._law(), *others)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return Truncation(*self._law()).draw(self._uniform(shape, generator))
+        return self._truncation().draw(self._uniform(shape, generator))
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        truncation = Truncation(*self._law())
+        truncation = self._truncation()
         draws = truncation.draw(self._uniform(shape, generator))
         return draws, truncation.log_density(draws)
 
@@ -67,7 +71,7 @@ class TruncatedNormal(TensorDistribution):
         return draws.clamp(-largest, largest)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        return Truncation(*self._law()).log_density(value)
+        return self._truncation().log_density(value)
 
     def _log_cdf(self, value: Tensor) -> Tensor:
         return -softplus(-self._integral(log_odds, value), threshold=40)
