@@ -75,7 +75,7 @@ def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:
 
 
 def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
-    """Return the KL between two normals with the same mean, as if the scales were off by a rounding or two."""
+    """Return the KL between two normals with one mean, as if a scale were off by a few roundings."""
     # The plain ratio can underflow, and two logarithms can cancel.
     half_log = (p_scale.sqrt() / q_scale.sqrt()).log_()
     log_ratio = half_log + half_log

@@ -23,6 +23,18 @@ def log_two_cosh(u: Tensor) -> Tensor:
     return torch.logaddexp(u, -u)
 
 
+def stretched_tanh(u: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Return tanh u, taken from (-1, 1) to (low, high).
+
+    It is measured from the nearest of low, the middle and high: any of them may be 0, where floats are dense.
+    """
+    squashed = u.tanh()
+    anchor = squashed.detach().round()
+    outward = anchor * -2
+    rest = torch.lerp(squashed, outward * (outward * u).sigmoid(), anchor.abs())
+    return torch.addcmul(torch.lerp(low, high, anchor.add(1).mul_(0.5)), high - low, rest, value=0.5)
+
+
 def tanh_normal_mean(loc: Tensor, scale: Tensor) -> Tensor:
     """Return E[tanh U]."""
     is_wide, centre, narrow_scale, wide_scale = _split(loc, scale)

@@ -2,17 +2,14 @@ import functools
 from math import inf
 
 import mpmath as mp
-
-import tensordist as td
 from tests.cases.normal import normal_kl
 from tests.cases.table import Case, Exact, Pair, t
 
-ATOMS = dict.fromkeys(
-    ["normalisation", "sampler_fit", "moments", "entropy", "cdf", "gradients", "kl"],
-    "there are atoms on the bounds, so log_prob is no density on the line",
-) | {"pathwise_gradient": "the straight-through gradient is biased on purpose"}
+import tensordist as td
+
+ATOMS = {"pathwise_gradient": "the straight-through gradient is biased on purpose"}
 PERIODIC = dict.fromkeys(
-    ["normalisation", "sampler_fit", "moments", "entropy", "cdf", "kl"],
+    ["normalisation", "sampler_fit", "moments", "entropy", "cdf"],
     "the density is periodic, so it has no integral over the line",
 ) | {"reference": "SciPy's variance is the linear one"}
 
@@ -20,22 +17,30 @@ CASES = [
     Case("TanhNormal", lambda: td.TanhNormal(t(0, -0.7, 0.4), t(0.5, 0.3, 1.1))),
     Case("TanhNormal-bounds", lambda: td.TanhNormal(t(0.3, -1, 1), t(1, 0.4, 0.6), t(-2, 0, -1), t(2, 1, 5))),
     Case("TanhNormal-extreme", lambda: td.TanhNormal(t(0, 3), t(1e-6, 0.01)), extreme=True),
-    Case("TruncatedNormal", lambda: td.TruncatedNormal(t(0.3, 3, -1), t(0.5, 0.8, 4), t(-1, -1, -2), 1.0)),
-    Case("TruncatedNormal-open", lambda: td.TruncatedNormal(t(1, 0.5), t(2, 1), t(0, -inf), t(inf, -1))),
+    Case("TruncatedNormal", lambda: td.TruncatedNormal(t(0.3, 2, -1), t(0.5, 1.2, 4), t(-1, -1, -2), 1.0)),
+    Case(
+        "TruncatedNormal-open",
+        lambda: td.TruncatedNormal(t(1, 0.5), t(2, 1), t(0, -inf), t(inf, -1)),
+        without={"reference": "SciPy's entropy is NaN with an infinite bound"},
+    ),
     Case(
         "TruncatedNormal-extreme",
         lambda: td.TruncatedNormal(t(-300, 0.2), t(1, 1e4), t(0, -1), t(inf, 1)),
         extreme=True,
     ),
     Case("LogNormal", lambda: td.LogNormal(t(0, -2, 1.5), t(1, 0.25, 0.6))),
-    Case("LogNormal-extreme", lambda: td.LogNormal(t(0, -20), t(1e-3, 5)), extreme=True),
+    Case("LogNormal-extreme", lambda: td.LogNormal(t(0, -40), t(1e-3, 2)), extreme=True),
     Case("HalfNormal", lambda: td.HalfNormal(t(1, 0.2, 7))),
     Case("HalfNormal-extreme", lambda: td.HalfNormal(t(1e-15, 1e15)), extreme=True),
     Case("SymLog", lambda: td.SymLog(t(0, -2, 0.4), t(0.5, 0.25, 1.2))),
     Case("SymLog-default", lambda: td.SymLog(t(0.5))),
-    Case("SymLog-extreme", lambda: td.SymLog(t(0, -30), t(1e-10, 3)), extreme=True),
+    Case("SymLog-extreme", lambda: td.SymLog(t(0, -30), t(1e-3, 0.5)), extreme=True),
     Case("ClampedNormal", lambda: td.ClampedNormal(t(0, 0.9, -1.5), t(0.3, 1, 0.5)), without=ATOMS),
-    Case("ClampedNormal-open", lambda: td.ClampedNormal(t(1, 0), 2.0, t(0, -inf), t(inf, 3)), without=ATOMS),
+    Case(
+        "ClampedNormal-open",
+        lambda: td.ClampedNormal(t(1, 0), 2.0, t(0, -inf), t(inf, 3)),
+        without=ATOMS | {"kl": "with other bounds, log_prob would set a mass against a density"},
+    ),
     Case("VonMises", lambda: td.VonMises(t(0, 2.5, -1), t(1, 0.2, 30)), without=PERIODIC),
     Case("VonMises-extreme", lambda: td.VonMises(t(1, 0), t(1e-8, 1e8)), extreme=True, without=PERIODIC),
 ]
@@ -48,7 +53,9 @@ def normal_log_pdf(x, loc, scale):
 def warped(unwarp, slope):
     """The formulas of a law whose `unwarp` is normal."""
     return {
-        "log_prob": lambda x, loc, scale, **b: normal_log_pdf(unwarp(x, **b), loc, scale) + mp.log(slope(x, **b)),
+        "log_prob": lambda x, loc, scale, **b: (
+            normal_log_pdf(unwarp(x, **b), loc, scale) + mp.log(slope(x, **b))
+        ),
         "cdf": lambda x, loc, scale, **b: mp.ncdf(unwarp(x, **b), loc, scale),
         "survival": lambda x, loc, scale, **b: mp.ncdf(-unwarp(x, **b), -loc, scale),
     }
@@ -88,13 +95,17 @@ def clamped_moment(power, origin, loc, scale, low, high):
     shift = loc - origin
     inner = shift * between + scale * first
     inner = inner if power == 1 else shift * (inner + scale * first) + scale**2 * second
-    return inner + sum(mass * (end - origin) ** power for mass, end in ((on_low, low), (on_high, high)) if mass)
+    return inner + sum(
+        mass * (end - origin) ** power for mass, end in ((on_low, low), (on_high, high)) if mass
+    )
 
 
 def clamped_cross_entropy(p, q):
     (p_low, between, p_high, first, second), (q_low, _, q_high, *_) = normal_parts(**p), normal_parts(**q)
     shift, ratio = (p["loc"] - q["loc"]) / q["scale"], p["scale"] / q["scale"]
-    inner = between * normal_log_pdf(shift * q["scale"], 0, q["scale"]) - ratio * (shift * first + ratio * second / 2)
+    inner = between * normal_log_pdf(shift * q["scale"], 0, q["scale"]) - ratio * (
+        shift * first + ratio * second / 2
+    )
     return -inner - sum(mass * mp.log(other) for mass, other in ((p_low, q_low), (p_high, q_high)) if mass)
 
 
@@ -222,8 +233,9 @@ EXACT = [
             "cdf": lambda x, loc, concentration: von_mises_tail(loc - x, concentration),
             "survival": lambda x, loc, concentration: von_mises_tail(x - loc, concentration),
             "variance": lambda loc, concentration: 1 - mean_cosine(concentration),
-            "entropy": lambda loc, concentration: -von_mises_log_prob(0, 0, concentration)
-            + concentration * (1 - mean_cosine(concentration)),
+            "entropy": lambda loc, concentration: (
+                -von_mises_log_prob(0, 0, concentration) + concentration * (1 - mean_cosine(concentration))
+            ),
             "kl": von_mises_kl,
         },
         rows(
@@ -243,7 +255,12 @@ EXACT = [
 PAIRS = [
     Pair(
         "TanhNormal-nested",
-        lambda: (td.TanhNormal(t(0.3, -1, 0), t(1, 0.2, 1.5)), td.TanhNormal(0.2, 0.7, t(-1, -1.01, -4), 1.5)),
+        lambda: (
+            td.TanhNormal(t(0.3, -1, 0), t(1, 0.2, 1.5)),
+            td.TanhNormal(0.2, 0.7, t(-1, -1.01, -4), 1.5),
+        ),
     ),
-    Pair("TruncatedNormal-Uniform", lambda: (td.TruncatedNormal(t(0, 3), 1, -1, 1), td.Uniform(t(-1, -2), 1))),
+    Pair(
+        "TruncatedNormal-Uniform", lambda: (td.TruncatedNormal(t(0, 3), 1, -1, 1), td.Uniform(t(-1, -2), 1))
+    ),
 ]

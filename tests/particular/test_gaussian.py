@@ -78,7 +78,9 @@ def test_tanh_normal_at_its_bounds(bounds, dtype):
         assert ((inside > d.low) & (inside < d.high)).all()
     assert torch.equal(scores, d.log_prob(draws))
     assert torch.equal(d.log_prob(ends), d.log_prob(ends.nextafter(ends.flip(0))))
-    assert torch.autograd.grad(d.log_prob(ends).sum() + d.log_prob(d.rsample()).sum(), loc)[0].isfinite().all()
+    assert (
+        torch.autograd.grad(d.log_prob(ends).sum() + d.log_prob(d.rsample()).sum(), loc)[0].isfinite().all()
+    )
 
 
 def test_a_saturated_draw_moves_with_its_bound():
@@ -110,7 +112,9 @@ def test_tanh_normal_kl_against_a_wider_interval(loc, scale, low, high):
         q = mp.npdf(mp.log(below / above) / 2, 0.25, 0.75) * (high - low) / (2 * below * above)
         return mp.log(mp.npdf(u, loc, scale) * mp.cosh(u) ** 2 / q)
 
-    cuts = {loc + scale * z for z in (-9, -3, 0, 3, 9)} | {u for u in range(-12, 13, 4) if abs(u - loc) < 9 * scale}
+    cuts = {loc + scale * z for z in (-9, -3, 0, 3, 9)} | {
+        u for u in range(-12, 13, 4) if abs(u - loc) < 9 * scale
+    }
     want = mp.quad(lambda u: mp.npdf(u, loc, scale) * log_ratio(u), sorted(cuts), method="gauss-legendre")
     p, q = td.TanhNormal(loc, scale), td.TanhNormal(0.25, 0.75, low, high)
     assert td.kl_divergence(p, q).item() == pytest.approx(want, rel=1e-4)
@@ -162,7 +166,9 @@ def test_draws_that_would_overflow(family, dtype):
     assert not torch.autograd.grad(draws.clamp(-1, 1).sum(), loc)[0].isnan()
 
 
-@pytest.mark.parametrize("d", [td.LogNormal(torch.zeros(2), 2.0), td.HalfNormal(torch.ones(2))], ids=["log", "half"])
+@pytest.mark.parametrize(
+    "d", [td.LogNormal(torch.zeros(2), 2.0), td.HalfNormal(torch.ones(2))], ids=["log", "half"]
+)
 def test_base_dist_and_transforms_are_torchs(d):
     twin = d.to_torch()
     assert d.transforms == twin.transforms
@@ -187,8 +193,16 @@ def test_clamped_normal_is_a_clamp_with_a_straight_through_gradient():
 
 def test_clamped_normal_cdf_jumps_at_the_bounds():
     d, normal = td.ClampedNormal(0.5, 1.0), stats.norm(0.5)
-    points, want = torch.tensor([-1.01, -1, 0.2, 1]), torch.tensor([0, normal.cdf(-1), normal.cdf(0.2), 1]).float()
-    for got in (d.cdf(points), d.log_cdf(points).exp(), 1 - d.survival(points), -d.log_survival(points).expm1()):
+    points, want = (
+        torch.tensor([-1.01, -1, 0.2, 1]),
+        torch.tensor([0, normal.cdf(-1), normal.cdf(0.2), 1]).float(),
+    )
+    for got in (
+        d.cdf(points),
+        d.log_cdf(points).exp(),
+        1 - d.survival(points),
+        -d.log_survival(points).expm1(),
+    ):
         assert_close(got, want)
     assert_close(d.icdf(torch.tensor([0, 0.05, 0.5, 0.7, 1])), torch.tensor([-1, -1, 0.5, 1, 1]))
 

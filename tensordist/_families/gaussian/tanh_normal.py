@@ -15,6 +15,7 @@ from tensordist.special._chunked import in_chunks
 from tensordist.special._elementary import HALF_LOG_TWO_PI
 from tensordist.special._normal import normal_divergence, normal_log_density
 from tensordist.special._tanh_normal import (
+    stretched_tanh,
     tanh_normal_entropy,
     tanh_normal_mean,
     tanh_normal_peak,
@@ -23,6 +24,12 @@ from tensordist.special._tanh_normal import (
 from tensordist.special._tanh_normal_divergence import nested_divergence
 
 _UNIT_INTERVAL = constraints.interval(-1.0, 1.0)
+
+
+def _next_float(start: Tensor, toward: Tensor) -> Tensor:
+    """`nextafter`, with a slope of 1 in `start`, so that a saturated draw moves with its bound."""
+    fixed = start.detach()
+    return fixed.nextafter(toward.detach()) + (start - fixed)
 
 
 class TanhNormal(WarpedNormal):
@@ -66,34 +73,23 @@ class TanhNormal(WarpedNormal):
     def _support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high) if self._has_bounds() else _UNIT_INTERVAL
 
-    def _clamp_inside(self, value: Tensor) -> Tensor:
-        if not self._has_bounds():
-            edge = 1 - torch.finfo(value.dtype).eps / 2
-            return value.clamp(-edge, edge)
-        low, high = (bound.detach().to(value.dtype) for bound in self._bounds())
-        return value.clamp(low.nextafter(high), high.nextafter(low))
-
     def _keep_inside(self, draws: Tensor) -> Tensor:
         if not self._has_bounds():
-            return self._clamp_inside(draws)
-        # A saturated draw still moves with its bound.
-        fixed = draws.detach()
-        return self._clamp_inside(fixed) + (draws - fixed)
+            edge = 1 - torch.finfo(draws.dtype).eps / 2
+            return draws.clamp(-edge, edge)
+        low, high = (bound.to(draws.dtype) for bound in self._bounds())
+        return draws.clamp(_next_float(low, high), _next_float(high, low))
 
     def _warp(self, u: Tensor) -> Tensor:
         if not self._has_bounds():
-            return self._clamp_inside(u.tanh())
-        # Stretching tanh(u) instead would lose the digits next to a bound of 0.
-        log_odds = u + u
-        return self._keep_inside(
-            torch.addcmul(self.low * (-log_odds).sigmoid(), self.high, log_odds.sigmoid())
-        )
+            return self._keep_inside(u.tanh())
+        return self._keep_inside(stretched_tanh(u, *self._bounds()))
 
     def _unwarp(self, value: Tensor) -> Tensor:
         return self._unwarp_and_log_slope(value)[0]
 
     def _unwarp_and_log_slope(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        value = self._clamp_inside(value)
+        value = self._keep_inside(value)
         if not self._has_bounds():
             log_below, log_above = value.log1p(), (-value).log1p()
             return 0.5 * (log_below - log_above), log_below + log_above
@@ -118,7 +114,7 @@ class TanhNormal(WarpedNormal):
 
     def log_prob(self, value: Any) -> Tensor:
         if isinstance(value, Tensor) and value.dtype in HALF:  # The formula would find the nearest float32.
-            value = torch.where((value == self.low) | (value == self.high), self._clamp_inside(value), value)
+            value = torch.where((value == self.low) | (value == self.high), self._keep_inside(value), value)
         return super().log_prob(value)
 
     def _log_prob(self, value: Tensor) -> Tensor:
