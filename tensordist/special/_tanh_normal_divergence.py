@@ -22,14 +22,18 @@ def nested_divergence(
     """Return KL(p ‖ q), where q's interval reaches `below` and `above` widths of p's beyond it."""
     low_bend, high_bend = 0.5 * (safe_log(below) - below.log1p()), 0.5 * (above.log1p() - safe_log(above))
     z, weights = _normal_rule(*(part.detach() for part in (p_loc, p_scale, low_bend, high_bend)))
-    step = p_scale[..., None] * z
-    u = p_loc[..., None] + step
+    u = torch.addcmul(p_loc[..., None], p_scale[..., None], z)
     # The logs of how much farther the point is from each bound of q than from that of p.
     low_stretch = below.log1p()[..., None] + softplus(2 * (low_bend[..., None] - u), threshold=40)
     high_stretch = above.log1p()[..., None] + softplus(2 * (u - high_bend[..., None]), threshold=40)
-    q_z = ((p_loc - q_loc)[..., None] + step + 0.5 * (low_stretch - high_stretch)) / q_scale[..., None]
-    log_ratios = 0.5 * (q_z - z) * (q_z + z) + low_stretch + high_stretch
-    return (weights * log_ratios).sum(-1) + log_ratio(q_scale, p_scale) - (below + above).log1p()
+    # How many more deviations out the point is for q, from differences that are small when the laws are close.
+    narrowing = p_scale - q_scale
+    offsets = (p_loc - q_loc)[..., None] + narrowing[..., None] * z + 0.5 * (low_stretch - high_stretch)
+    excess = offsets / q_scale[..., None]
+    log_ratios = excess * (z + 0.5 * excess) + low_stretch + high_stretch
+    change = narrowing / q_scale
+    log_scales = torch.where(change.abs() < 0.5, change.clamp(min=-0.5).log1p(), log_ratio(p_scale, q_scale))
+    return (weights * log_ratios).sum(-1) - log_scales - (below + above).log1p()
 
 
 def _normal_rule(loc: Tensor, scale: Tensor, low_bend: Tensor, high_bend: Tensor) -> tuple[Tensor, Tensor]:

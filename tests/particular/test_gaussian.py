@@ -61,6 +61,12 @@ def test_tanh_normal_in_saturation():
     assert td.TanhNormal(7.0, 1.0).log_prob(1 - 2**-20).item() == pytest.approx(12.2122038)
 
 
+@pytest.mark.parametrize("family", [td.TanhNormal, td.ClampedNormal])
+def test_a_spread_that_underflows_has_a_zero_gradient(family):
+    parameters = learned(40, 0.25)
+    assert torch.autograd.grad(family(*parameters).stddev, parameters) == (0, 0)
+
+
 def test_tanh_normal_mode_is_not_the_squashed_loc():
     d = td.TanhNormal(0.5, 1.0)
     assert d.mode.item() == pytest.approx(0.985839759)

@@ -56,6 +56,11 @@ class WarpedNormal(TensorDistribution):
     def _icdf(self, value: Tensor) -> Tensor:
         return self._warp(torch.addcmul(self.loc, normal_icdf(value), self.scale))
 
+    def _stddev(self) -> Tensor:
+        # A saturated law's variance underflows, and the slope of sqrt is infinite at 0.
+        variance = self._variance()
+        return torch.where(variance < torch.finfo(variance.dtype).tiny, variance.detach(), variance).sqrt()
+
     def _median(self) -> Tensor:
         return self._warp(self.loc)
 

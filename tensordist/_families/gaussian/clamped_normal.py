@@ -15,7 +15,6 @@ from tensordist.special._clamped_normal import (
     clamped_mean,
     clamped_variance,
 )
-from tensordist.special._elementary import safe_log
 from tensordist.special._normal import normal_icdf, normal_log_cdf, normal_log_density
 
 
@@ -87,9 +86,6 @@ class ClampedNormal(WarpedNormal):
 
     def _variance(self) -> Tensor:
         return in_chunks(clamped_variance, self.loc, self.scale, self.low, self.high)
-
-    def _stddev(self) -> Tensor:
-        return (0.5 * safe_log(self._variance())).exp()  # The slope of sqrt is infinite where all is clamped.
 
     def _mode(self) -> Tensor:
         low, high = self.low.detach(), self.high.detach()
