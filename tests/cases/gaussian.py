@@ -2,10 +2,10 @@ import functools
 from math import inf
 
 import mpmath as mp
-from tests.cases.normal import normal_kl
-from tests.cases.table import Case, Exact, Pair, t
 
 import tensordist as td
+from tests.cases.normal import normal_kl
+from tests.cases.table import Case, Exact, Pair, t
 
 ATOMS = {"pathwise_gradient": "the straight-through gradient is biased on purpose"}
 PERIODIC = dict.fromkeys(

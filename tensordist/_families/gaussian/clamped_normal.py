@@ -1,5 +1,4 @@
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,11 +67,8 @@ class ClampedNormal(WarpedNormal):
         scores = torch.where(on_low | (value == high), atom, normal_log_density(z, self.scale))
         return scores.masked_fill(outside, -math.inf)
 
-    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        draws = self.sample(
-            (count,), generator
-        )  # The score jumps at a bound, so no pathwise gradient is right.
-        return False, self.log_prob(draws), other.log_prob(draws)
+    def _has_pathwise_gradient(self) -> bool:
+        return False  # The straight-through one is biased.
 
     def _icdf(self, value: Tensor) -> Tensor:
         z = normal_icdf(value)

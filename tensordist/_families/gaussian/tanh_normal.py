@@ -107,11 +107,6 @@ class TanhNormal(WarpedNormal):
         scores = scores.add(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
         return self._warp(u), scores - self._half_width().log() if self._has_bounds() else scores
 
-    def _summary(self, formula: str) -> Tensor:
-        result = super()._summary(formula)
-        is_point = formula in ("_mode", "_median", "_deterministic_sample")
-        return self._keep_inside(result) if is_point and result.dtype in HALF else result
-
     def log_prob(self, value: Any) -> Tensor:
         if isinstance(value, Tensor) and value.dtype in HALF:  # The formula would find the nearest float32.
             value = torch.where((value == self.low) | (value == self.high), self._keep_inside(value), value)
