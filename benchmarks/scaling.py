@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py
 
-It needs Linux with glibc, where a process can measure its own peak resident memory, and 1 GB of temporary disk.
+It needs Linux with glibc, where a process can measure its own peak memory, and 1.2 GB of temporary disk.
 Time is the least CPU time of several runs on one thread, so waiting for the disk is not in it.
 """
 
@@ -86,8 +86,8 @@ def report_mapping(folder):
     few = torch.linspace(0, rows - 1, 5).long()
     seconds, peak = cost(lambda: tensordist.load(path, mmap=True)[few])
     print(
-        f"\nOpening a file of {os.path.getsize(path) / MEGABYTE:.0f} MB with mmap=True and reading {len(few)} "
-        f"scattered rows: {seconds * 1000:.1f} ms, {peak / MEGABYTE:.1f} MB of resident memory"
+        f"\nOpening a file of {os.path.getsize(path) / MEGABYTE:.0f} MB with mmap=True and reading "
+        f"{len(few)} scattered rows: {seconds * 1000:.1f} ms, {peak / MEGABYTE:.1f} MB of resident memory"
     )
 
 

@@ -1,4 +1,4 @@
-"""The inverse of `encoding`. It trusts nothing that it reads, and builds only classes that are already defined."""
+"""The inverse of `encoding`. It trusts nothing, and builds only classes that are already defined."""
 
 from __future__ import annotations
 
@@ -98,6 +98,7 @@ class Decoder:
         return node
 
     def value(self, encoded: Any, path: Path, depth: int, is_leaf: bool = False) -> Any:
+        body: Any
         if type(encoded) is list:
             tag, body = "list", encoded
         elif type(encoded) is dict:

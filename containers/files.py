@@ -120,10 +120,8 @@ def _map(path: str) -> tuple[dict[str, str], dict[str, Tensor]]:
         with open(path, "rb") as file:
             try:
                 with safe_open(path, framework="pt") as mapped, torch.device("cpu"):
-                    contents = (
-                        mapped.metadata() or {},
-                        {name: mapped.get_tensor(name) for name in mapped.keys()},
-                    )  # noqa: SIM118
+                    names = mapped.keys()
+                    contents = mapped.metadata() or {}, {name: mapped.get_tensor(name) for name in names}
             except (SafetensorError, RuntimeError) as error:
                 if _is_current(file, path):
                     raise _diagnosis(file, error) from None

@@ -1,4 +1,4 @@
-"""A container as one tensor of bytes, whatever its leaves, to go between processes or into an exported program."""
+"""A container as one tensor of bytes, to go between processes or into an exported program."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ class Carried:
 
 
 class _LoadedContext(tuple[Any, ...]):
-    """A context from a file. Its objects are copies, so it is compared by what would be stored and not by identity."""
+    """A context from a file. Its objects are copies, so it compares by their stored form, not by identity."""
 
     owner: type[PytreeNode]
 

@@ -1,4 +1,4 @@
-"""The names under which classes are stored, and the classes that names stand for. Nothing is ever imported."""
+"""The names under which classes are stored, and the way back to the classes, which imports nothing."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def register(cls: type) -> None:
 
 
 def _subclasses(cls: type) -> Iterator[type]:
-    for subclass in type.__subclasses__(cls):
+    for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
 

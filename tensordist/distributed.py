@@ -55,10 +55,11 @@ def broadcast(
     The other ranks pass None and get a new one, or pass one of the same keys and shapes and have it written
     in place. Rank `src` gets its own back as it is.
 
-    >>> torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     >>> tensordist.distributed.broadcast(tensordist.Normal(torch.zeros(3), 1.0), src=0).shape
     torch.Size([3])
-    >>> torch.distributed.destroy_process_group()
+    >>> dist.destroy_process_group()
     """
     carrier, place = _carrier(group), None if device is None else as_device(device)
     if dist.get_rank() == src:
@@ -90,11 +91,12 @@ def all_gather(
 ) -> list[_C]:
     """A copy of every rank's container, in the order of the ranks. Their shapes and keys may differ.
 
-    >>> torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     >>> rollout = tensordist.TensorDict({"task": ["walk", "run"]}, shape=(2,))
     >>> torch.cat(tensordist.distributed.all_gather(rollout))["task"].tolist()
     ['walk', 'run']
-    >>> torch.distributed.destroy_process_group()
+    >>> dist.destroy_process_group()
     """
     carrier, place = _carrier(group), None if device is None else as_device(device)
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD)

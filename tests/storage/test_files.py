@@ -306,7 +306,7 @@ def test_only_containers_are_saved(value, path):
 
 
 def test_a_bad_destination_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="absent.x"):
+    with pytest.raises(FileNotFoundError, match=r"absent.x"):
         td.save(rollout(), tmp_path / "absent" / "x")
     with pytest.raises(OSError, match="not a regular file"):
         td.save(rollout(), tmp_path)
