@@ -12,6 +12,8 @@ from torch import Tensor
 from ._elementary import log1mexp
 from ._incomplete import log_beta_tail_at_logit, log_gamma_tail
 from ._incomplete_inverse import _define_elementwise
+from ._normal import normal_icdf
+from ._regularised import gammaincinv
 
 
 def poisson_log_tail(count: Tensor, rate: Tensor, *, upper: bool = False) -> Tensor:
@@ -37,28 +39,32 @@ def geometric_log_cdf(count: Tensor, log_failure: Tensor) -> Tensor:
     return log1mexp((count + 1) * log_failure)
 
 
-def _search(
-    log_cdf: Callable[..., Tensor],
-    parameters: tuple[Tensor, ...],
-    level: Tensor,
-    mean: Tensor,
-    dispersion: Tensor,
-) -> Tensor:
-    """The least count, among those of the level's dtype, whose cdf in that dtype reaches the level."""
-    dtype, shape, largest = level.dtype, level.shape, torch.finfo(level.dtype).max
-    parameters, level = tuple(x.reshape(-1) for x in parameters), level.reshape(-1)
-    mean, dispersion, wide_level = mean.reshape(-1), dispersion.reshape(-1), level.double()
+def _reaches(log_cdf: Tensor, level: Tensor) -> Tensor:
     # The slack keeps an exact tie, such as the median of five fair coins, from hanging on the last bit.
-    log_level = wide_level.log() * (1 + 1e-13)
-    z = torch.special.ndtri(wide_level)
-    guess = mean + z * mean.sqrt() * dispersion.sqrt() + (2 * dispersion - 1) * (z * z - 1) / 6
-    guess = guess.nan_to_num(0.0).round().clamp(0, largest)
+    return (log_cdf >= level.log() * (1 + 1e-13)) | (log_cdf.exp() >= level)
+
+
+def rounded_cdf(log_cdf: Tensor, dtype: torch.dtype) -> Tensor:
+    """The cdf rounded down, unless it is 1. Rounded up, it would have the next count as its quantile."""
+    nearest = log_cdf.exp().to(dtype)
+    level = nearest.detach()
+    ulp = level - level.nextafter(torch.zeros_like(level))
+    return torch.where(_reaches(log_cdf, level.double()) | (level == 1), nearest, nearest - ulp)
+
+
+def _search(
+    log_cdf: Callable[..., Tensor], parameters: tuple[Tensor, ...], level: Tensor, guess: Tensor
+) -> Tensor:
+    """The least count, among those of the level's dtype, whose cdf reaches the level."""
+    dtype, shape, largest = level.dtype, level.shape, torch.finfo(level.dtype).max
+    parameters, wide_level = tuple(x.reshape(-1) for x in parameters), level.reshape(-1).double()
+    guess = guess.reshape(-1).nan_to_num(0.0).round().clamp(0, largest)
     # The cdf is below the level at `low` and reaches it at `high`.
     low, high = torch.full_like(guess, -1), torch.full_like(guess, math.inf)
     rows, probe, stride = torch.arange(len(guess), device=guess.device), guess.to(dtype).double(), 1.0
     while len(rows):
         log_mass = log_cdf(probe, *(x[rows] for x in parameters))
-        is_reached = (log_mass >= log_level[rows]) | (log_mass.exp().to(dtype) >= level[rows])
+        is_reached = _reaches(log_mass, wide_level[rows])
         below = torch.where(is_reached, low[rows], probe)
         above = torch.where(is_reached, probe, high[rows]).masked_fill(log_mass.isnan(), math.nan)
         low[rows], high[rows] = below, above
@@ -76,22 +82,30 @@ def _search(
     return high.to(dtype).view(shape)
 
 
+def _cornish_fisher(level: Tensor, mean: Tensor, dispersion: Tensor | float) -> Tensor:
+    z = normal_icdf(level.double())
+    return mean + z * (mean * dispersion).sqrt() + (2 * dispersion - 1) * (z * z - 1) / 6
+
+
 def _poisson_quantile(rate: Tensor, _: Tensor, level: Tensor) -> Tensor:
-    return _search(poisson_log_tail, (rate,), level, rate, torch.ones_like(rate))
+    return _search(poisson_log_tail, (rate,), level, _cornish_fisher(level, rate, 1.0))
 
 
 def _binomial_quantile(total: Tensor, logit: Tensor, level: Tensor) -> Tensor:
-    return _search(binomial_log_tail, (total, logit), level, total * logit.sigmoid(), (-logit).sigmoid())
+    guess = _cornish_fisher(level, total * logit.sigmoid(), (-logit).sigmoid())
+    return _search(binomial_log_tail, (total, logit), level, guess)
 
 
 def _negative_binomial_quantile(failures: Tensor, logit: Tensor, level: Tensor) -> Tensor:
+    # A shifted gamma law with the same three moments, since a wide law is far from normal.
     odds = logit.exp()
-    return _search(negative_binomial_log_tail, (failures, logit), level, failures * odds, 1 + odds)
+    scale, share = odds + 0.5, odds / (odds + 0.5)
+    guess = gammaincinv(failures * share * (1 + odds) / scale, level.double()) * scale - failures * share / 2
+    return _search(negative_binomial_log_tail, (failures, logit), level, guess)
 
 
 def _geometric_quantile(log_failure: Tensor, _: Tensor, level: Tensor) -> Tensor:
-    guess = torch.log1p(-level.double()) / log_failure - 0.5
-    return _search(geometric_log_cdf, (log_failure,), level, guess, torch.zeros_like(guess))
+    return _search(geometric_log_cdf, (log_failure,), level, torch.log1p(-level.double()) / log_failure - 0.5)
 
 
 _define_elementwise("poisson_quantile", _poisson_quantile)

@@ -30,11 +30,12 @@ def weighted_log(weight: Tensor, log_chance: Tensor) -> Tensor:
 
 def score_counts(log_mass: Callable[[Tensor], Tensor], value: Tensor, largest: Tensor | float) -> Tensor:
     """`log_mass(value)` at the whole numbers from 0 to `largest`, and -inf elsewhere."""
+    plain = value.detach() if value.requires_grad else value
     if isinstance(largest, Tensor):
-        inside = torch.minimum(value.detach().clamp(min=0), largest.detach()).floor_()
+        inside = torch.minimum(plain.clamp(min=0), largest.detach()).floor_()
     else:
-        inside = value.detach().clamp(0, largest).floor_()
-    penalty = barrier((value.detach() - inside).abs_())
+        inside = plain.clamp(0, largest).floor_()
+    penalty = barrier((plain - inside).abs_())
     return log_mass(torch.where(penalty == 0, value, inside) if value.requires_grad else inside) + penalty
 
 

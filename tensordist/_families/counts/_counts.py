@@ -9,6 +9,7 @@ from torch.distributions import constraints
 
 from tensordist._distribution import TensorDistribution
 from tensordist._parameterized import values_are_readable
+from tensordist.special._count_quantiles import rounded_cdf
 from tensordist.special._log_chances import score_counts
 
 # torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
@@ -28,7 +29,7 @@ class Counts(TensorDistribution):
         raise self._lacks("cdf", "the share of samples at or below the value")
 
     def _cdf(self, value: Tensor) -> Tensor:
-        return self._log_tail(value.double(), upper=False).exp().to(value.dtype)
+        return rounded_cdf(self._log_tail(value.double(), upper=False), value.dtype)
 
     def _survival(self, value: Tensor) -> Tensor:
         return self._log_tail(value.double(), upper=True).exp().to(value.dtype)
@@ -55,11 +56,12 @@ def unless_counts_agree(
 ) -> Tensor:
     """A KL that has a closed form where two total counts are equal, and is a long sum elsewhere."""
     agree = first == second
-    if values_are_readable(agree) and first.is_set_to(second) and not (first.requires_grad or second.requires_grad):
-        return closed_form
     if torch.is_grad_enabled() and (first.requires_grad or second.requires_grad):
         # The closed form does not know how the KL changes as the counts part.
         total = summed()
         finite = total.nan_to_num(0.0, 0.0)
         return torch.where(agree, closed_form.detach() + (finite - finite.detach()), total)
+    # Only on the CPU is it free to look, and the result is the same either way.
+    if values_are_readable(agree) and agree.is_cpu and agree.all():
+        return closed_form
     return torch.where(agree, closed_form, summed())
