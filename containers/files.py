@@ -39,7 +39,8 @@ def save(obj: TensorContainer, path: str | os.PathLike[str]) -> None:
     encoder = Encoder()
     metadata = {_VERSION_KEY: str(FORMAT_VERSION), _STRUCTURE_KEY: to_json(encoder.container(obj))}
     _check_header_size(metadata, encoder.tensors)
-    tensors = separate(encoder.tensors)
+    # With no tensor at all, older releases of safetensors write a header that none can read.
+    tensors = _separate(encoder.tensors) or {"#0": torch.empty(0, device="cpu")}
     with _replacing(os.fsdecode(path)) as draft:
         try:
             save_file(tensors, draft, metadata)
@@ -57,7 +58,7 @@ def _check_header_size(metadata: dict[str, str], tensors: dict[str, Tensor]) -> 
         )
 
 
-def separate(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _separate(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Contiguous CPU tensors of which no two share a storage, as safetensors demands."""
     result, storages = {}, set()
     for name, tensor in tensors.items():
