@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 
-import mpmath
 import pytest
 import scipy.special
 import torch
@@ -12,53 +11,13 @@ import torch
 from tensordist import special
 from tensordist.special._incomplete import log_beta_tail_at_logit
 from tensordist.special._incomplete_inverse import beta_quantile_logit, gamma_quantile_log_ratio
+from tests.special.continued_fractions import exact_beta, exact_gamma, mp
 
-mp = mpmath.mp.clone()
-mp.dps = 80
 INF, NAN = math.inf, math.nan
 
 
 def double(values):
     return torch.tensor(values, dtype=torch.float64)
-
-
-def continued_fraction(numerator):
-    """1 / (1 + numerator(1) / (1 + numerator(2) / ...))."""
-    value, c, d = mp.one, mp.one, mp.zero
-    for k in itertools.count(1):
-        term = numerator(k)
-        c, d = 1 + term / c, 1 / (1 + term * d)
-        value *= c * d
-        if abs(c * d - 1) < 1e-70 and k % 2 == 0:
-            return 1 / value
-
-
-def exact_gamma(a, x):
-    """(log P, log Q)."""
-    log_kernel = a * mp.log(x) - x - mp.loggamma(a)
-    if x > a + 4 * mp.sqrt(a) + 20:
-        fraction = continued_fraction(lambda k: ((k + 1) // 2 - a * (k % 2)) / x)
-        upper = log_kernel + mp.log(fraction / x)
-        return mp.log1p(-mp.exp(upper)), upper
-    fraction = continued_fraction(lambda k: (-a - k // 2 if k % 2 else k // 2) * x / ((a + (k - 1)) * (a + k)))
-    lower = log_kernel + mp.log(fraction / a)
-    return lower, mp.log1p(-mp.exp(lower))
-
-
-def exact_beta(a, b, x):
-    if x > (a + 1) / (a + b + 2):
-        return exact_beta_below_the_mean(b, a, 1 - x)[::-1]
-    return exact_beta_below_the_mean(a, b, x)
-
-
-def exact_beta_below_the_mean(a, b, x):
-    def numerator(k):
-        m = k // 2
-        return (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x / ((a + (k - 1)) * (a + k))
-
-    log_kernel = a * mp.log(x) + b * mp.log1p(-x) - mp.loggamma(a) - mp.loggamma(b) + mp.loggamma(a + b)
-    lower = log_kernel + mp.log(continued_fraction(numerator) / a)
-    return lower, mp.log1p(-mp.exp(lower))
 
 
 def gamma_points():
