@@ -40,8 +40,8 @@ class StudentT(TailFamily):
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         h, noise = self._half_df(), self._normal(shape, generator)
         log_precision = sample_log_gamma(h.expand(shape), generator) - h.log()
-        spread = capped_exp(torch.add(wide(self.scale).log(), log_precision, alpha=-0.5), noise.dtype)
-        return self._keep_inside(torch.addcmul(self.loc, noise, spread))
+        log_distance = torch.add(wide(self.scale).log(), log_precision, alpha=-0.5) + noise.abs().log()
+        return self._keep_inside(torch.addcmul(self.loc, noise.sign(), capped_exp(log_distance, noise.dtype)))
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         largest = torch.finfo(draws.dtype).max
