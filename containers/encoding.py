@@ -18,7 +18,7 @@ from torch import Size, Tensor
 
 from containers.checks import Path, check_fit, describe
 from containers.storable import Storable, unbroadcast
-from containers.type_names import public_name
+from containers.type_names import is_ours, public_name
 
 FORMAT_VERSION = 1
 MAX_DEPTH = 100
@@ -178,4 +178,6 @@ def _scalar(value: Any, path: Path) -> dict[str, Any]:
         return {
             tag: {"dtype": array.dtype.str, "shape": list(array.shape), "bytes": _base64(array.tobytes())}
         }
-    raise _refusal(path, f"an object of type {kind.__qualname__}", "exclude it, or make it plain data")
+    # One of our own wrappers shows what it wraps, which is what its user knows.
+    what = repr(value) if is_ours(kind) else f"an object of type {kind.__qualname__}"
+    raise _refusal(path, what, "exclude it, or make it plain data")

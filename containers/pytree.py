@@ -152,27 +152,29 @@ class PytreeNode(Storable):
 
     @classmethod
     def _context_parts(cls, context: Any) -> dict[str, Any]:
-        """A context in the form that a container is stored in, with event ranks in place of leaves."""
+        """A context as named fields. A node with no tensors is all context, and goes as it does in a file."""
         keys, ranks, static, state, layout = context
-        parts: dict[str, Any] = cls._pytree_unflatten((), ((), (), static, state, layout)).__getstate__()
+        parts = {"static": dict(static), "extra": state}
+        if layout is not None:
+            parts = cls._pytree_unflatten((), ((), (), static, state, layout)).__getstate__()
         return parts | {"entries": dict(zip(keys, ranks, strict=True))}
 
     @classmethod
     def _context_to_text(cls, context: Any) -> str:
         """For `torch.export.save`. A symbolic size is written as 0, and follows the tensors once loaded."""
         parts = cls._context_parts(context)
-        shape = [0 if isinstance(length, SymInt) else length for length in parts["shape"]]
-        return fields_to_text(parts | {"shape": None if context[-1] is None else shape})
+        if "shape" in parts:
+            parts["shape"] = [0 if isinstance(length, SymInt) else length for length in parts["shape"]]
+        return fields_to_text(parts)
 
     @classmethod
     def _context_from_text(cls, text: str) -> Any:
         parts = fields_from_text(text)
-        keys, ranks = tuple(parts["entries"]), tuple(parts["entries"].values())
+        start = tuple(parts["entries"]), tuple(parts["entries"].values()), tuple(parts["static"].items())
+        if "shape" not in parts:
+            return (*start, parts["extra"], None)
         node = object.__new__(cls)
-        node.__setstate__({**parts, "shape": parts["shape"] or (), "entries": {}})
-        context = (keys, ranks, tuple(node._static.items()), node._extra_state())
-        if parts["shape"] is None:
-            return (*context, None)
-        loaded = _LoadedContext((*context, Carried((node._shape, node._device))))
+        node.__setstate__(parts | {"entries": {}})
+        loaded = _LoadedContext((*start, node._extra_state(), Carried((node._shape, node._device))))
         loaded.owner = cls
         return loaded

@@ -27,6 +27,14 @@ class Shifted(td.Normal):
     pass
 
 
+class Squashed(td.TransformedDistribution):
+    """The usual way to subclass torch's: attributes that are also the base's parameters."""
+
+    def __init__(self, loc, scale):
+        self.loc, self.scale = loc, scale
+        super().__init__(td.Normal(loc, scale), [td.TanhTransform()])
+
+
 def rollout(rows=4, start=0):
     """A container with one of everything, whose values follow from the row numbers."""
     steps = torch.arange(start, start + rows)

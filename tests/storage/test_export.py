@@ -5,7 +5,7 @@ import torch
 from torch.utils import _pytree
 
 import tensordist as td
-from tests.storage.samples import Step, assert_same, rollout
+from tests.storage.samples import Squashed, Step, assert_same, rollout
 
 
 class Policy(torch.nn.Module):
@@ -39,3 +39,9 @@ def test_a_tree_spec_survives_as_text(container):
     assert "containers" not in text and "_families" not in text
     assert _pytree.treespec_loads(text) == spec
     assert_same(_pytree.tree_unflatten(leaves, _pytree.treespec_loads(text)), container)
+
+
+def test_attributes_that_follow_a_leaf_survive_as_text():
+    leaves, spec = _pytree.tree_flatten(Squashed(torch.zeros(3), torch.tensor(2.0)))
+    got = _pytree.tree_unflatten(leaves, _pytree.treespec_loads(_pytree.treespec_dumps(spec)))
+    assert got[1:].scale.tolist() == [2, 2]
