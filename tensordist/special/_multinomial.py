@@ -54,7 +54,7 @@ def multinomial_entropy(trials: int, probs: Tensor) -> Tensor:
 
 def multinomial_mode(trials: int, probs: Tensor) -> Tensor:
     """The counts that get each trial in turn for the largest `probs / (count + 1)`."""
-    # Those are `floor(scale * probs)` for a scale found by bisection, and then one more for some tied classes.
+    # Those are `floor(scale * probs)` for a scale found by bisection, and one more for some tied classes.
     scale = torch.full_like(probs[..., :1], trials - 0.5).clamp(min=0)
     for halving in range(50):
         larger = scale + (probs.shape[-1] + 1) * 0.5**halving

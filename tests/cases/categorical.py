@@ -39,9 +39,7 @@ OWN_BINS = {"float32": "default bins are rounded to each dtype, so the float64 l
 
 CASES = [
     *plain_cases(td.Categorical),
-    Case(
-        "Categorical-zeros", lambda: td.Categorical(t([0, 2, 0, 1e-20], [1e-30, 0, 0, 3e-30])), extreme=True
-    ),
+    Case("Categorical-zeros", lambda: td.Categorical(t([0, 2, 1e-20], [1e-30, 0, 3e-30])), extreme=True),
     *plain_cases(td.OneHotCategorical),
     *plain_cases(td.OneHotCategoricalStraightThrough)[::3],
     Case("EpsilonGreedy", lambda: td.EpsilonGreedy(logits(), t(0.1, 0.5, 0.9), mask=mask())),

@@ -75,7 +75,7 @@ class OrderedClasses(OneOfClasses):
 
 
 def _log_running_sum(log_probs: Tensor, rest: Tensor) -> Tensor:
-    """The log of the mass of the first n classes, given the mass of the `rest`, which has the digits near 1."""
+    """The log mass of the first n classes. Near 1, only the mass of the `rest` has the digits."""
     log_probs = pad(log_probs, (1, 0), value=-math.inf)
     least = torch.finfo(log_probs.dtype).min
     # A run of -inf at the start would give NaN gradients.

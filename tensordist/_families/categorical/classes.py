@@ -139,7 +139,7 @@ class OneOfClasses(OverClasses):
             # The fewest operations, but slow per element, and with NaN derivatives at a probability of zero.
             probs = self._probs()
             if not probs.requires_grad and forward_ad._current_level < 0:
-                return torch.special.entr(probs).sum(-1)
+                return torch.sum(torch.special.entr(probs), -1)
         return table_entropy(self._log_probs())
 
 

@@ -44,7 +44,7 @@ class MultiCategorical(IntegerValued):
                 f"MultiCategorical: sizes must be positive and sum to {self._num_events}, the last dimension "
                 f"of logits, got {sizes}"
             )
-        self._static = {"sizes": sizes}
+        self._static = {**self._static, "sizes": sizes}
 
     def _check_values(self) -> None:
         super()._check_values()
@@ -69,7 +69,7 @@ class MultiCategorical(IntegerValued):
         return self._summary("_probs")
 
     def _blocks(self) -> list[Categorical]:
-        """Runs of heads, each padded to its largest and made one Categorical whose last batch dimension is the head."""
+        """Each run of heads as one padded Categorical, whose last batch dimension is the head."""
         data, blocks, start = self._data, [], 0
         for sizes in _runs(self.sizes):
             columns = slice(start, start + sum(sizes))
@@ -137,7 +137,7 @@ def _padded(flat: Tensor, sizes: list[int], filler: float) -> Tensor:
         gaps = {size: gap.expand(*flat.shape[:-1], width - size) for size in sizes}
         heads = zip(flat.split(sizes, -1), sizes, strict=True)
         flat = torch.cat([piece for head, size in heads for piece in (head, gaps[size])], -1)
-    return flat.unflatten(-1, (len(sizes), width))
+    return torch.unflatten(flat, -1, (len(sizes), width))
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -27,11 +27,11 @@ from tensordist.special._multinomial import (
 )
 
 
-class _LargeCounts(constraints.multinomial):  # type: ignore[misc,valid-type]
+class _LargeCounts(constraints.multinomial):
     """Counts whose sum in their own dtype could round to more than the bound."""
 
     def check(self, x: Tensor) -> Tensor:
-        return super().check(x.double())  # type: ignore[no-any-return]
+        return super().check(x.double())  # type: ignore[no-any-return,no-untyped-call]
 
 
 class Multinomial(OverClasses):
@@ -57,12 +57,13 @@ class Multinomial(OverClasses):
             )
         if not 0 <= self.total_count <= 2**53:
             raise ValueError(f"Multinomial: total_count must be from 0 to 2**53, got {self.total_count}")
-        self._static = {"total_count": int(self.total_count)}
+        self._static = {**self._static, "total_count": int(self.total_count)}
 
     @property
     def _support(self) -> Any:
         exact = self.total_count <= 2 / torch.finfo(self.dtype).eps
-        return (constraints.multinomial if exact else _LargeCounts)(self.total_count)
+        constraint: Any = constraints.multinomial if exact else _LargeCounts
+        return constraint(self.total_count)
 
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]

@@ -49,7 +49,7 @@ class _Concrete(OverClasses):
         return self._table.shape[-1:]
 
     def _log_weights(self) -> Tensor:
-        """The log-probabilities. One near the least float, a common mask, would overflow, and counts as -inf."""
+        """The log-probabilities. One near the least float, a common mask, counts as -inf: it overflows."""
         log_probs = self._log_probs()
         return torch.threshold(log_probs, -math.sqrt(torch.finfo(log_probs.dtype).max), -math.inf)
 

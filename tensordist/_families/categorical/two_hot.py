@@ -28,10 +28,10 @@ class _BinsOrAnyTarget(constraints.Constraint):
 class TwoHot(OrderedClasses):
     """DreamerV3's regression head: the number `bins[k]` with probability `softmax(logits)[k]`.
 
-    `log_prob` takes any real target. It interpolates the log-probabilities of the two bins around it linearly,
-    which is minus the cross-entropy of its two-hot code; a target past either end counts as that end.
-    `deterministic_sample` is the mean. Without `bins`, they are `sign(t) * expm1(|t|)` for t evenly spaced
-    from `low` to `high`.
+    `log_prob` takes any real target. It interpolates the log-probabilities of the two bins around it
+    linearly, which is minus the cross-entropy of its two-hot code; a target past either end counts as that
+    end. `deterministic_sample` is the mean. Without `bins`, they are `sign(t) * expm1(|t|)` for t evenly
+    spaced from `low` to `high`.
 
     >>> tensordist.TwoHot(torch.zeros(255)).mean
     tensor(0.)
@@ -106,10 +106,11 @@ class TwoHot(OrderedClasses):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         bins, log_probs = self._bins(), self._log_probs()
-        value = value.broadcast_to(torch.broadcast_shapes(value.shape, log_probs.shape[:-1]))
+        value = value.expand(torch.broadcast_shapes(value.shape, log_probs.shape[:-1]))
         above = search(bins.detach(), value.detach(), right=True).clamp(1, self._num_events - 1)
         neighbours = torch.stack([above - 1, above])
-        (lower, upper), scores = pick(bins, neighbours), pick(log_probs, neighbours)
+        lower, upper = pick(bins, neighbours).unbind()
+        scores = pick(log_probs, neighbours)
         value = value.clamp(lower, upper)
         weights = torch.stack([upper - value, value - lower]) / (upper - lower)
         impossible = scores == -math.inf
