@@ -49,8 +49,8 @@ def are_vectors(p: Any, q: Any) -> bool:
     return len(p.event_shape) == 1 and len(q.event_shape) == 1
 
 
-def _structure_in_float64(d: Any) -> Covariance:
-    return Diagonal(d.scale.double()) if isinstance(d, Normal) else d._structure(torch.float64)  # type: ignore[no-any-return]
+def _structure_in_float64(d: GaussianVector | Normal) -> Covariance:
+    return Diagonal(d.scale.double()) if isinstance(d, Normal) else d._structure(torch.float64)
 
 
 @once_per_matrix
@@ -60,8 +60,8 @@ def structured_kl(p: Any, q: Any) -> Tensor:
     The trace and the log determinants cancel when the two are close, so they are taken in float64.
     """
     of_p, of_q = _structure_in_float64(p), _structure_in_float64(q)
-    shift = p.loc.double() - q.loc.double()
-    spread = of_q.distance(shift.unsqueeze(-2)) - shift.shape[-1]
+    shift: Tensor = p.loc.double() - q.loc.double()
+    spread: Tensor = of_q.distance(shift.unsqueeze(-2)) - shift.shape[-1]
     if (factor := of_p.factor) is not None:
         spread = spread + of_q.distance(factor.mT)
     if of_p.variances is not None:

@@ -47,9 +47,9 @@ class _SharedCholesky(torch.autograd.Function):
 
 
 def cholesky(matrix: Tensor, from_last: bool = False) -> Tensor:
-    """The lower factor, with a NaN diagonal where there is none. `from_last` reverses the coordinates first."""
+    """The lower factor, with a NaN diagonal if there is none. `from_last` reverses the coordinates."""
     if not hides_gradients() and needs_gradient(matrix) and distinct_rows(matrix, 2) is not matrix:
-        return cast(Tensor, _SharedCholesky.apply(matrix, from_last))
+        return cast(Tensor, _SharedCholesky.apply(matrix, from_last))  # type: ignore[no-untyped-call]
     return _factor_or_nan(matrix.flip(-2, -1) if from_last else matrix)
 
 
@@ -71,7 +71,7 @@ def _on_rows(operation: Callable[[Tensor, Tensor], Tensor], matrix: Tensor, rows
     places = list(range(len(kept), len(sizes)))
     rows = rows.movedim(shared, places)
     result = operation(matrix.reshape(*kept, *matrix.shape[-2:]), rows.flatten(len(kept), -2))
-    return result.unflatten(-2, rows.shape[len(kept) : -1]).movedim(places, shared)
+    return torch.unflatten(result, -2, rows.shape[len(kept) : -1]).movedim(places, shared)
 
 
 def _product(matrix: Tensor, rows: Tensor) -> Tensor:
@@ -116,4 +116,4 @@ def keep_definite(matrix: Tensor) -> Tensor:
     margin = variances * (size * torch.finfo(plain.dtype).eps) + torch.finfo(plain.dtype).tiny
     failure = torch.linalg.cholesky_ex(plain - margin.diag_embed()).info
     boost = (variances * ((size + 2) * own.eps) + own.tiny) * failure.bool().unsqueeze(-1)
-    return matrix + boost.to(matrix.dtype).diag_embed()
+    return matrix + torch.diag_embed(boost.to(matrix.dtype))

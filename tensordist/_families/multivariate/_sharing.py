@@ -16,7 +16,7 @@ Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 
 
 def distinct_rows(leaf: Tensor, event_rank: int) -> Tensor:
-    """`leaf` with its broadcast batch dimensions cut to size 1. Its gradient would land on those rows alone."""
+    """`leaf` with broadcast batch dimensions cut to size 1. A gradient would land on those rows alone."""
     for axis in range(leaf.ndim - event_rank):
         if leaf.stride(axis) == 0 and leaf.shape[axis] > 1:
             leaf = leaf.narrow(axis, 0, 1)
@@ -102,7 +102,7 @@ class _RowGradients(torch.autograd.Function):
 
 
 def _without_repeats(distribution: Parameterized, bypassed: list[Tensor]) -> Parameterized:
-    """Cut back every leaf but the first, which carries the shape. `bypassed` gets those that need gradients."""
+    """Cut back each leaf but the first, which has the shape. `bypassed` gets those with gradients."""
     data, changed = dict(distribution._data), False
     for name in list(data)[1:]:
         leaf = data[name]
@@ -127,6 +127,12 @@ def once_per_matrix(formula: Formula) -> Formula:
 
     @functools.wraps(formula)
     def shared(*operands: Any) -> Tensor:
+        if torch._C._is_any_autocast_enabled():  # It would round each product of matrices to half precision.
+            with torch.autocast(operands[0]._reference().device.type, enabled=False):
+                return on_distinct_rows(*operands)
+        return on_distinct_rows(*operands)
+
+    def on_distinct_rows(*operands: Any) -> Tensor:
         if hides_gradients():
             return formula(*operands)
         bypassed: list[Tensor] = []
@@ -135,6 +141,7 @@ def once_per_matrix(formula: Formula) -> Formula:
         )
         if not bypassed or not result.requires_grad:
             return result
-        return cast(Tensor, _RowGradients.apply(result, (formula, operands, bypassed), *_leaves(operands)))
+        recipe = formula, operands, bypassed
+        return cast(Tensor, _RowGradients.apply(result, recipe, *_leaves(operands)))  # type: ignore[no-untyped-call]
 
     return cast(Formula, shared)

@@ -26,7 +26,7 @@ class _Dim(int):
 
 
 class LKJCholesky(TensorDistribution):
-    """The Cholesky factor of a `dim` x `dim` correlation matrix R with density det(R)**(concentration - 1) / Z.
+    """The Cholesky factor of a correlation matrix R of size `dim` and density det(R)**(concentration-1) / Z.
 
     Its rows are independent unit vectors. The square of the diagonal entry of row i, counted from 0, is
     Beta(concentration + (dim - 1 - i) / 2, i / 2), and the rest of the row points in a uniform direction.
@@ -44,7 +44,8 @@ class LKJCholesky(TensorDistribution):
     ) -> None:
         if not hasattr(dim, "__index__") or dim < 2:
             raise ValueError(f"LKJCholesky: dim must be an integer of at least 2, got {dim!r}")
-        super().__init__(int(dim), concentration, validate_args, **options)
+        given: dict[str, Any] = {"matrix_size": int(dim), "concentration": concentration}
+        super().__init__(**given, validate_args=validate_args, **options)
 
     @property
     def dim(self) -> Any:
@@ -79,7 +80,7 @@ class LKJCholesky(TensorDistribution):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, b = self._betas(torch.float64)
-        # A diagonal entry near 1 has lost the digits that a large concentration needs. Its row still has them.
+        # A diagonal entry near 1 has lost digits that a large concentration needs. Its row has them.
         rest = value.tril(-1).square().sum(-1)[..., 1:]
         log_squares = torch.where(
             rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), 2 * diagonal(value)[..., 1:].log()

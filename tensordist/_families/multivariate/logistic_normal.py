@@ -21,7 +21,7 @@ class LogisticNormal(TensorDistribution):
     """A point of the simplex with n + 1 parts, broken off a stick by n independent normals x.
 
     Part k, counted from 0, is the share sigmoid(x[k] - log(n - k)) of what is left, so x = 0 gives equal
-    parts. The mean, variance and entropy come from quadrature. `deterministic_sample` is the point for x = loc.
+    parts. The mean, variance and entropy come from quadrature. `deterministic_sample` takes x = loc.
 
     >>> tensordist.LogisticNormal(torch.zeros(3), 1.0).deterministic_sample
     tensor([0.2500, 0.2500, 0.2500, 0.2500])

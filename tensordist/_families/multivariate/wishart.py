@@ -28,7 +28,7 @@ class Wishart(ScaleMatrix):
     """The law of the sum of `df` outer products of centred normal vectors, for any real df > size - 1.
 
     Their covariance is given as for `MultivariateNormal`. With L = `scale_tril`, a draw is L T (L T).mT,
-    where T is lower triangular, T[i, i]**2 is chi-squared with df - i degrees, and the rest is standard normal.
+    where T is lower triangular, T[i, i]**2 is chi-squared with df - i degrees, and the rest is N(0, 1).
 
     >>> tensordist.Wishart(3.0, torch.eye(2)).mean
     tensor([[3., 0.],
