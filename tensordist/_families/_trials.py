@@ -70,6 +70,10 @@ class Trials(TensorDistribution):
         """For the families with a density, which a certain outcome would not have."""
         return self._log_odds(wide).nan_to_num(math.nan, _CERTAIN_LOGIT, -_CERTAIN_LOGIT)
 
+    def _trial_stddev(self) -> Tensor:
+        """From the logs, since a square root has no finite gradient at a certain outcome."""
+        return (0.5 * (self._log_success() + self._log_failure())).exp()
+
     def _flat(self, steps: Tensor) -> Tensor:
         """Give a step function of the parameters its gradient of zero, so that `backward` accepts it."""
         return torch.add(steps, self._given()[0].sign(), alpha=0)

@@ -68,7 +68,7 @@ def _search(
         below = torch.where(is_reached, low[rows], probe)
         above = torch.where(is_reached, probe, high[rows]).masked_fill(log_mass.isnan(), math.nan)
         low[rows], high[rows] = below, above
-        # Stride away from the guess until the level is crossed, then halve the bracket, in logs if it is wide.
+        # Stride from the guess until the level is crossed, then halve the bracket, in logs if it is wide.
         middle = torch.where(
             above > 4 * below + 8, (below + 2).sqrt() * above.sqrt() - 1, below / 2 + above / 2
         )

@@ -24,16 +24,16 @@ _HEAD_WEIGHTS = (1.0,) * _HEAD + tuple(
     sum(factor * (-1) ** (order - place) * math.comb(order, place) for order, factor in enumerate(_GREGORY))
     for place in range(len(_GREGORY))
 )
-# From this variance on, and below its inverse as the squared skewness, an entropy's expansion is good to 1e-10.
+# Once the variance and 1 / skewness**2 both exceed this, an entropy's expansion is good to 1e-10.
 _NEARLY_NORMAL = 1e5
 
 
 def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
     """Nodes and weights, along a new last dimension, that sum a law's masses times a smooth function.
 
-    The first counts are taken one by one. Past them the masses vary slowly, so their sum is an integral, which
-    is taken in log(count) because it may span many decades. The variance is at most `mean * dispersion`, and
-    a binomial law must count its rarer outcome, to keep its upper end away from the integral.
+    The first counts are taken one by one. Past them the masses vary slowly, so their sum is an integral,
+    taken in log(count) because it may span many decades. The variance is at most `mean * dispersion`, and a
+    binomial law must count its rarer outcome, to keep its upper end away from the integral.
     """
     mean = mean.detach()
     dispersion = dispersion.detach() if isinstance(dispersion, Tensor) else torch.full_like(mean, dispersion)
@@ -60,7 +60,7 @@ Masses = Callable[..., tuple[Tensor, Tensor]]
 
 
 def count_entropy(masses: Masses, parameters: tuple[Tensor, ...], variance: Tensor, tilt: Tensor) -> Tensor:
-    """`masses(*parameters)` gives the weights and log masses of `count_rule`. The skewness is `tilt / stddev`."""
+    """`masses(*parameters)` gives `count_rule`'s weights and log masses. The skewness is `tilt / stddev`."""
 
     def summed(*chunk: Tensor) -> Tensor:
         weights, log_masses = masses(*chunk)

@@ -58,7 +58,7 @@ def entropy(rate: Tensor) -> Tensor:
 
 
 def quantile(slope: Tensor, level: Tensor) -> Tensor:
-    """`log1p(level * expm1(slope)) / slope`: the quantile when the density goes as exp(slope * x), of either sign."""
+    """`log1p(level * expm1(slope)) / slope`: the quantile of the density exp(slope * x), rising or not."""
     is_small = slope.abs() < (2e-3 if slope.dtype == torch.float64 else 0.1)
     small, large = slope.clamp(-1, 1), slope.masked_fill(is_small, 1)
     spread = level * (1 - level)

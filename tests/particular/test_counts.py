@@ -125,6 +125,13 @@ def test_values_that_are_no_counts(family):
     assert d.cdf(1.9) == d.cdf(1.0)
 
 
+def test_waits_past_the_largest_float_stay_in_the_support():
+    for d in (td.Geometric(logits=-200.0), td.NegativeBinomial(torch.tensor([0, 1e-20, 1]), logits=200.0)):
+        assert d.log_prob(d.sample((100,))).isfinite().all()
+    far = td.kl_divergence(td.Geometric(logits=-1000.0), td.Geometric(logits=-1001.0))
+    assert far.item() == pytest.approx(math.exp(-1))
+
+
 def test_binomial_kl_is_infinite_just_where_p_leaves_the_support_of_q():
     p = td.Binomial(t(5, 5, 5, 3, 3, 0), t(1e-30, 0, 0.5, 0.5, 1, 0.5))
     q = td.Binomial(t(3, 3, 9, 5, 5, 2), t(0.5, 0.5, 0, 1, 0.5, 0.5))

@@ -49,7 +49,7 @@ class _Coin(Trials):
         return self._success() * self._failure()
 
     def _stddev(self) -> Tensor:
-        return (0.5 * (self._log_success() + self._log_failure())).exp()
+        return self._trial_stddev()
 
     def _mode(self) -> Tensor:
         given, is_logit = self._given()

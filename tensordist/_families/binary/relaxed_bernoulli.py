@@ -143,6 +143,9 @@ class RelaxedBernoulli(_Relaxed):
     def _variance(self) -> Tensor:
         return in_chunks(_variance, *self._wide_parameters()).to(self.dtype)
 
+    def _stddev(self) -> Tensor:
+        return in_chunks(_variance, *self._wide_parameters()).sqrt().to(self.dtype)
+
     def _mode(self) -> Tensor:
         temperature, logits = self._wide_parameters()
         is_peaked, side = temperature > 1, torch.where(logits > 0, 1.0, -1.0)

@@ -45,7 +45,7 @@ class Counts(TensorDistribution):
 
 
 def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:
-    """Past `_LARGEST_RATE`, a draw at that rate is stretched. Only the skewness is then off, by under 3e-5."""
+    """Past `_LARGEST_RATE`, a draw at that rate is stretched, which puts the skewness off by under 3e-5."""
     capped = rate.clamp(max=_LARGEST_RATE)
     stretch = (rate / _LARGEST_RATE).clamp(min=1).sqrt()
     return torch.addcmul(rate, torch.poisson(capped, generator) - capped, stretch).round()

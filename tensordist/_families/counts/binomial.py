@@ -26,13 +26,14 @@ class Binomial(Counts, Trials):
     total_count: Parameter = parameter(constraints.nonnegative_integer, default=1)
     probs: Parameter = probs_parameter()
     logits: Parameter = parameter(constraints.real, default=None)
+    _samples_by_rejection = True
 
     @property
     def _support(self) -> Any:
         return constraints.integer_interval(0, self.total_count)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        # In float32, torch's sampler rounds both the count and a probability near 1 by more than the spread.
+        # In float32 a probability near 1 rounds to 1, though a large count would still see failures.
         total, success = self.total_count.double().expand(shape), self._success(wide=True).expand(shape)
         return torch.binomial(total, success, generator).to(self.dtype)
 
@@ -54,6 +55,9 @@ class Binomial(Counts, Trials):
 
     def _variance(self) -> Tensor:
         return self._mean() * self._failure()
+
+    def _stddev(self) -> Tensor:
+        return self.total_count.sqrt() * self._trial_stddev()
 
     def _mode(self) -> Tensor:
         total = self.total_count.double()

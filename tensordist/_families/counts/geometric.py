@@ -4,10 +4,11 @@ from torch.distributions import constraints
 
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
-from tensordist._families._trials import Trials, probs_parameter, trial_divergence
+from tensordist._families._trials import Trials, probs_parameter
 from tensordist._families.counts._counts import Counts
 from tensordist.special._count_quantiles import count_quantile, geometric_log_cdf
-from tensordist.special._log_chances import outcome_entropy, weighted_log
+from tensordist.special._log_chances import outcome_divergence, outcome_entropy, weighted_log
+from tensordist.special._near_zero import expm1mx
 
 
 class Geometric(Counts, Trials):
@@ -30,7 +31,7 @@ class Geometric(Counts, Trials):
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         waits = torch.log1p(-self._uniform(shape, generator)) / self._log_failure()
-        return waits.floor().nan_to_num(0.0)  # A wait that overflows becomes the largest float.
+        return waits.abs_().floor_().nan_to_num(0.0)  # A wait that overflows becomes the largest float.
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return weighted_log(value, self._log_failure()) + self._log_success()
@@ -64,4 +65,8 @@ class Geometric(Counts, Trials):
 
 @register_kl(Geometric, Geometric)
 def _geometric_geometric(p: Geometric, q: Geometric) -> Tensor:
-    return (trial_divergence(p, q) / p._success(wide=True)).to(p.dtype)
+    # The KL of a trial times the mean number of trials, which cancels in the first term before it overflows.
+    log_success = p._log_success(wide=True)
+    last = expm1mx(q._log_success(wide=True) - log_success)
+    failures = outcome_divergence(p._log_failure(wide=True), q._log_failure(wide=True))
+    return (last + failures / log_success.clamp(min=-700).exp()).to(p.dtype)

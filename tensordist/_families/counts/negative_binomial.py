@@ -10,6 +10,7 @@ from tensordist.special._chunked import in_chunks
 from tensordist.special._count_masses import negative_binomial_log_mass
 from tensordist.special._count_quantiles import count_quantile, negative_binomial_log_tail
 from tensordist.special._count_sums import count_entropy, count_rule, summed_divergence
+from tensordist.special._elementary import safe_log
 from tensordist.special._log_chances import weighted_log
 
 
@@ -36,8 +37,10 @@ class NegativeBinomial(Counts, Trials):
         return given.exp() if is_logit else given / (1 - given)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        rate = torch._standard_gamma(self.total_count.expand(shape), generator) * self._odds()
-        return sample_poisson(self._keep_inside(rate), generator)
+        gamma = torch._standard_gamma(self.total_count.expand(shape), generator)
+        # torch's draws stop at the smallest normal float, which huge odds would turn into counts.
+        rate = (gamma - torch.finfo(gamma.dtype).tiny) * self._odds()
+        return sample_poisson(rate.nan_to_num(0.0), generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return negative_binomial_log_mass(value.double(), *self._wide_parameters()).to(value.dtype)
@@ -52,10 +55,15 @@ class NegativeBinomial(Counts, Trials):
         return count_quantile("negative_binomial", value, self.total_count.double(), self._log_odds(True))
 
     def _mean(self) -> Tensor:
-        return self.total_count * self._odds()
+        return (self.total_count * self._odds(wide=True)).to(self.dtype)
 
     def _variance(self) -> Tensor:
-        return self._mean() * (1 + self._odds())
+        odds = self._odds(wide=True)
+        return (self.total_count * odds * (1 + odds)).to(self.dtype)
+
+    def _stddev(self) -> Tensor:
+        total, log_success, log_failure = self._wide_parameters()
+        return (0.5 * (safe_log(total) + log_success) - log_failure).exp().to(self.dtype)
 
     def _mode(self) -> Tensor:
         return ((self.total_count.double() - 1) * self._odds(wide=True)).clamp(min=0).floor().to(self.dtype)
