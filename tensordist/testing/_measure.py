@@ -44,11 +44,11 @@ def measure_of(
     pilot = pilot.double()
     ordered = pilot.reshape(len(pilot), -1).sort(0).values
     cuts = ordered[[int(level * len(pilot)) for level in _LEVELS]]
-    if d.support.is_discrete and not d.event_shape and not d.has_enumerate_support:
-        return _summed(d, pilot, cuts)
-    if d.support.is_discrete and d.has_enumerate_support:
+    if d.support.is_discrete and d.has_enumerate_support and not 1e5 < bounds(d.support)[1] < math.inf:
         values = d.enumerate_support().double()
         return Measure(values, d.log_prob(values).exp(), cuts, 1e-9)
+    if d.support.is_discrete and not d.event_shape:
+        return _summed(d, pilot, cuts)
     atoms = _seen_values(d, pilot, cuts)
     # A continuous support may hold a discrete law, as that of a point mass does.
     if d.support.is_discrete or (atoms.error < 0.02 and abs(float(atoms.masses.sum()) - 1) < atoms.error):
