@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.distributions import constraints
 
 from tensordist._distribution import TensorDistribution
 from tensordist._parameterized import values_are_readable
@@ -18,8 +17,6 @@ _LARGEST_RATE = 2.0**31
 
 class Counts(TensorDistribution):
     """A family writes `_log_tail`, and the four distribution functions follow."""
-
-    _support = constraints.nonnegative_integer
 
     def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
         return score_counts(self._log_prob, value, torch.finfo(value.dtype).max)

@@ -22,6 +22,7 @@ class Geometric(Counts, Trials):
 
     probs: Parameter = probs_parameter()
     logits: Parameter = parameter(constraints.real, default=None)
+    _support = constraints.nonnegative_integer
 
     def _check_values(self) -> None:
         super()._check_values()

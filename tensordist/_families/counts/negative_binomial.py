@@ -26,6 +26,7 @@ class NegativeBinomial(Counts, Trials):
     total_count: Parameter = parameter(constraints.nonnegative)
     probs: Parameter = probs_parameter(constraints.half_open_interval(0.0, 1.0))
     logits: Parameter = parameter(constraints.real, default=None)
+    _support = constraints.nonnegative_integer
 
     def _check_values(self) -> None:
         super()._check_values()

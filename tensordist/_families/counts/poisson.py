@@ -25,6 +25,7 @@ class Poisson(Counts):
     """
 
     rate: Parameter = parameter(constraints.nonnegative)
+    _support = constraints.nonnegative_integer
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         return sample_poisson(self.rate.expand(shape), generator)
