@@ -37,7 +37,10 @@ class Applying(Node):
     def named_apply(self, fn: LeafFn, *others: Any) -> Self:
         """As `apply`, with the key first: a string, or a tuple of strings for a nested leaf."""
         return self._apply(
-            lambda path, *leaves: fn(path[0] if len(path) == 1 else path, *leaves), others, (), keep_shape=True
+            lambda path, *leaves: fn(path[0] if len(path) == 1 else path, *leaves),
+            others,
+            (),
+            keep_shape=True,
         )
 
     @staticmethod
@@ -51,7 +54,9 @@ class Applying(Node):
     def _convert(self, value: Any, path: Path) -> Any:
         """Make a leaf of what a user gave."""
         if not isinstance(value, (Tensor, Node)):
-            raise TypeError(f"{describe(path)}: expected a tensor or a container, got a {type(value).__name__}")
+            raise TypeError(
+                f"{describe(path)}: expected a tensor or a container, got a {type(value).__name__}"
+            )
         return value
 
     def _matched(self, other: Any, path: Path) -> Mapping[str, Any]:

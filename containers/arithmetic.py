@@ -48,7 +48,8 @@ class Arithmetic(TensorContainer):
                 if batch != shape:
                     shape = torch.broadcast_tensors(stand_in(shape), stand_in(batch))[0].shape
         subject, *rest = (
-            x.expand(shape) if isinstance(x, TensorContainer) and x.shape != shape else x for x in (self, *operands)
+            x.expand(shape) if isinstance(x, TensorContainer) and x.shape != shape else x
+            for x in (self, *operands)
         )
         return _leafwise(subject, fn, rest, len(shape), ())  # type: ignore[no-any-return]
 
@@ -116,7 +117,9 @@ class Arithmetic(TensorContainer):
     __neg__ = neg
 
 
-def _leafwise(node: Any, fn: Callable[..., Tensor], operands: list[Any], ndim: builtins.int, path: Path) -> Any:
+def _leafwise(
+    node: Any, fn: Callable[..., Tensor], operands: list[Any], ndim: builtins.int, path: Path
+) -> Any:
     if isinstance(node, NonTensorData):
         return node.clone()
     if not isinstance(node, Arithmetic):

@@ -22,6 +22,8 @@ def _summary(leaf: Any) -> str:
 
 def tree_repr(node: Node) -> str:
     heading = f"shape={tuple(node._shape)}" + ("" if node._device is None else f", device={node._device}")
+    if getattr(node, "event_dims", 0):
+        heading += f", event_dims={node.event_dims}"  # type: ignore[attr-defined]
     lines = [f"{name}={reprlib.repr(value)}" for name, value in node._static.items()]
     lines += [f"{key}: {_summary(leaf)}" for key, leaf in node._data.items()]
     if not lines:

@@ -28,7 +28,9 @@ def _is_numeric(value: Any) -> bool:
 def _as_tensor(value: Any, device: torch.device | None) -> Tensor:
     if isinstance(value, list) and value and isinstance(value[0], (Tensor, np.ndarray)):
         return torch.stack([_as_tensor(item, device) for item in value])
-    if isinstance(value, np.ndarray) and (not value.flags.writeable or any(step < 0 for step in value.strides)):
+    if isinstance(value, np.ndarray) and (
+        not value.flags.writeable or any(step < 0 for step in value.strides)
+    ):
         value = value.copy()  # A tensor can share neither kind of memory.
     return torch.as_tensor(value, device=device)
 
@@ -79,7 +81,9 @@ def _spread(entry: Any, leaf: Any, shape: Size, ndim: int, path: Path) -> Any:
     try:
         return made if made.shape == full else made.expand(full)
     except RuntimeError:
-        raise MismatchError(f"{describe(path)}: expected shape {tuple(full)}, got {tuple(made.shape)}") from None
+        raise MismatchError(
+            f"{describe(path)}: expected shape {tuple(full)}, got {tuple(made.shape)}"
+        ) from None
 
 
 def _is_python_numbers(value: Any) -> bool:

@@ -43,7 +43,9 @@ def stack(tensors: Sequence[C], dim: int = 0) -> C:
     axis = _axis(dim, len(shape) + 1)
     for item in items:
         if item._shape != shape:
-            raise MismatchError(f"stack needs equal batch shapes, got {tuple(shape)} and {tuple(item._shape)}")
+            raise MismatchError(
+                f"stack needs equal batch shapes, got {tuple(shape)} and {tuple(item._shape)}"
+            )
     stacked = Size((*shape[:axis], len(items), *shape[axis:]))
     return first._join(lambda leaves: torch.stack(leaves, axis), items, stacked, len(shape), ())  # type: ignore[return-value]
 
@@ -79,9 +81,13 @@ def cat(tensors: Sequence[C], dim: int = 0) -> C:
 
 def _filled_like(container: Node, number: Any) -> Any:
     if not isinstance(number, (bool, int, float)) or not container._takes_numbers():
-        raise MismatchError(f"cannot choose between a {type(container).__name__} and a {type(number).__name__}")
+        raise MismatchError(
+            f"cannot choose between a {type(container).__name__} and a {type(number).__name__}"
+        )
     data = {
-        key: leaf.new_full((), number).expand(leaf.shape) if isinstance(leaf, Tensor) else _filled_like(leaf, number)
+        key: leaf.new_full((), number).expand(leaf.shape)
+        if isinstance(leaf, Tensor)
+        else _filled_like(leaf, number)
         for key, leaf in container._data.items()
     }
     return container._new(data, container._shape)

@@ -190,7 +190,9 @@ def key_mismatch(expected: list[str], got: list[str], path: Path) -> MismatchErr
 def check_alike(first: Any, ndim: int, other: Any, other_ndim: int, path: Path) -> None:
     """Check that two leaves are of one type and agree past their batch dimensions."""
     if not (isinstance(other, Tensor) if isinstance(first, Tensor) else type(other) is type(first)):
-        raise MismatchError(f"{describe(path)}: expected a {type(first).__name__}, got a {type(other).__name__}")
+        raise MismatchError(
+            f"{describe(path)}: expected a {type(first).__name__}, got a {type(other).__name__}"
+        )
     if first.shape[ndim:] != other.shape[other_ndim:]:
         raise MismatchError(
             f"{describe(path)}: expected event shape {tuple(first.shape[ndim:])}, "

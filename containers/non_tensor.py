@@ -105,7 +105,9 @@ class NonTensorData(TensorContainer):
         if not _is_sequence(nested):
             raise TypeError(f"from_list takes a list or a NumPy array, got a {type(nested).__name__}")
         shape, level = [len(nested)], list(nested)
-        while len(shape) != ndim and level and all(_is_sequence(x) and len(x) == len(level[0]) for x in level):
+        while (
+            len(shape) != ndim and level and all(_is_sequence(x) and len(x) == len(level[0]) for x in level)
+        ):
             if len(shape) == 64:
                 raise ValueError("from_list takes lists nested at most 64 deep")
             shape.append(len(level[0]))
@@ -130,7 +132,9 @@ class NonTensorData(TensorContainer):
             return self._shared
         objects = self._objects()
         if len(objects) == 0 or any(other is not objects[0] for other in objects):
-            raise ValueError(f"item() needs one object in every row of shape {tuple(self._shape)}; use tolist()")
+            raise ValueError(
+                f"item() needs one object in every row of shape {tuple(self._shape)}; use tolist()"
+            )
         return objects[0]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -139,7 +143,9 @@ class NonTensorData(TensorContainer):
     def __repr__(self) -> str:
         if self._pool is None or self._rows is None:
             return f"NonTensorData({reprlib.repr(self._shared)}, shape={tuple(self._shape)})"
-        first = [self._pool[int(self._rows[np.unravel_index(i, self._shape)])] for i in range(min(self.numel(), 4))]
+        first = [
+            self._pool[int(self._rows[np.unravel_index(i, self._shape)])] for i in range(min(self.numel(), 4))
+        ]
         shown = ", ".join([reprlib.repr(x) for x in first] + ["..."] * (self.numel() > len(first)))
         return f"NonTensorData([{shown}], shape={tuple(self._shape)})"
 
@@ -150,7 +156,9 @@ class NonTensorData(TensorContainer):
 
     def _pool_and_rows(self) -> tuple[Pool, Tensor]:
         if self._pool is None or self._rows is None:
-            return _pool_of([self._shared]), torch.zeros((), dtype=torch.int64, device="cpu").expand(self._shape)
+            return _pool_of([self._shared]), torch.zeros((), dtype=torch.int64, device="cpu").expand(
+                self._shape
+            )
         return self._pool, self._rows
 
     def _new(self, data: dict[str, Any], shape: Size) -> Self:
@@ -246,5 +254,7 @@ class NonTensorData(TensorContainer):
             numbers = unbroadcast(state["rows"]).cpu()
             pool, shape = pool[numbers.reshape(-1).numpy()], numbers.shape
         if len(pool) != shape.numel():
-            raise MismatchError(f"expected one object for each element of shape {tuple(shape)}, got {len(pool)}")
+            raise MismatchError(
+                f"expected one object for each element of shape {tuple(shape)}, got {len(pool)}"
+            )
         self._shared, self._pool, self._rows = None, pool, _row_numbers(shape).expand(self._shape)

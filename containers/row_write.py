@@ -106,7 +106,9 @@ class RowWrite:
 
         def snapshot(tensor: Any) -> Any:
             # In `c[1:] = c[:-1]` and `c[c["done"]] = 0`, the write would change what it is reading.
-            if isinstance(tensor, Tensor) and (written is None or tensor.untyped_storage().data_ptr() in written):
+            if isinstance(tensor, Tensor) and (
+                written is None or tensor.untyped_storage().data_ptr() in written
+            ):
                 return tensor.clone()
             return tensor
 

@@ -39,7 +39,9 @@ class _Field:
         nested = isinstance(field.type, type) and issubclass(field.type, Node)
         self.holds_objects = "NonTensorData" in names
         self.holds_dict = "TensorDict" in names
-        self.is_leaf = nested or self.holds_objects or self.holds_dict or any(n.endswith("Tensor") for n in names)
+        self.is_leaf = (
+            nested or self.holds_objects or self.holds_dict or any(n.endswith("Tensor") for n in names)
+        )
         self.is_plain = names <= _PLAIN_TYPES
 
 
@@ -63,7 +65,9 @@ def _accessor(field: _Field) -> property:
 
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field, constructor_keyword))
 class _Slotted(type):
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> _Slotted:
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
+    ) -> _Slotted:
         return super().__new__(cls, name, bases, {"__slots__": (), **namespace}, **options)
 
 
@@ -105,7 +109,9 @@ class TensorDataClass(_Declared):
         cls.__doc__ = cls.__doc__ or f"{cls.__name__}, a TensorDataClass."
         dataclasses.dataclass(cls, init=False, repr=False, eq=False, match_args=False)
         declared = dataclasses.fields(cls)
-        cls._fields = {field.name: _Field(field) for field in declared if field.name not in ("shape", "device")}
+        cls._fields = {
+            field.name: _Field(field) for field in declared if field.name not in ("shape", "device")
+        }
         cls._positional = tuple(name for name, field in cls._fields.items() if not field.kw_only)
         for name, field in cls._fields.items():
             setattr(cls, name, _accessor(field))
@@ -134,7 +140,9 @@ class TensorDataClass(_Declared):
             elif field.required:
                 raise TypeError(f"{kind} is missing field {name!r}")
             else:
-                self._assign(field, field.default if field.factory is dataclasses.MISSING else field.factory())
+                self._assign(
+                    field, field.default if field.factory is dataclasses.MISSING else field.factory()
+                )
         self.__post_init__()
 
     def __post_init__(self) -> None:
@@ -162,7 +170,9 @@ class TensorDataClass(_Declared):
             return NonTensorData(None)._as_source(value, self._shape).expand(self._shape)
         leaf = as_leaf(value, self._shape, self._device, (field.name,))
         if isinstance(leaf, NonTensorData) and not isinstance(value, NonTensorData):
-            raise TypeError(f"field {field.name!r} takes a tensor or a container, got a {type(value).__name__}")
+            raise TypeError(
+                f"field {field.name!r} takes a tensor or a container, got a {type(value).__name__}"
+            )
         return leaf
 
     def _check_stored(self, path: Path) -> None:
@@ -171,7 +181,9 @@ class TensorDataClass(_Declared):
         unknown = [name for name in held if name not in self._fields]
         check_names(self, path, unknown, missing=[field.name for field in absent if field.required])
         for field in absent:
-            setattr(self, field.name, field.default if field.factory is dataclasses.MISSING else field.factory())
+            setattr(
+                self, field.name, field.default if field.factory is dataclasses.MISSING else field.factory()
+            )
 
     def _pytree_key(self, key: str) -> Any:
         return _pytree.GetAttrKey(key)

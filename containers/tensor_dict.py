@@ -67,7 +67,9 @@ class TensorDict(Arithmetic):
                 device = data._device if device is None else device
                 data = data.copy()._data
             elif data is not None and not isinstance(data, Mapping):
-                raise TypeError(f"data must be a mapping, got a {type(data).__name__}; 'data' is no keyword entry")
+                raise TypeError(
+                    f"data must be a mapping, got a {type(data).__name__}; 'data' is no keyword entry"
+                )
         self._data = leaves = {}
         self._shape = size = as_shape(shape)
         self._device = place = None if device is None else as_device(device)
@@ -112,7 +114,9 @@ class TensorDict(Arithmetic):
             return
         child = self._data[name] if name in self._data else self._child()
         if not isinstance(child, TensorDict):
-            raise KeyError(f"cannot set {describe(path + key)}: {describe(place)} is a {type(child).__name__}")
+            raise KeyError(
+                f"cannot set {describe(path + key)}: {describe(place)} is a {type(child).__name__}"
+            )
         if isinstance(value, (Tensor, Node)) and child._device is None:
             check_fit(value, self._shape[:0], self._device, path + key)
         child._insert(key[1:], value, place, replace)
@@ -258,4 +262,6 @@ class TensorDict(Arithmetic):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain nested dicts. Containers other than TensorDicts stay as they are."""
-        return {key: value.to_dict() if isinstance(value, TensorDict) else value for key, value in self.items()}
+        return {
+            key: value.to_dict() if isinstance(value, TensorDict) else value for key, value in self.items()
+        }

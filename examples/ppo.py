@@ -26,7 +26,9 @@ class Agent(nn.Module):
         return td.Categorical(logits=self.actor(obs))
 
     def value(self, obs: Tensor) -> Tensor:
-        return 10 * self.critic(obs).squeeze(-1)  # Values reach 100, which an unscaled network is slow to learn.
+        return 10 * self.critic(obs).squeeze(
+            -1
+        )  # Values reach 100, which an unscaled network is slow to learn.
 
 
 @torch.no_grad()

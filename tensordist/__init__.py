@@ -1,20 +1,223 @@
 """Probability distributions that behave like tensors."""
 
-from torch.distributions import Distribution, ExponentialFamily, biject_to, constraints, transform_to, transforms
-from torch.distributions.transforms import *  # noqa: F403
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from containers import *  # noqa: F403
+from torch.distributions import (
+    Distribution,
+    ExponentialFamily,
+    biject_to,
+    constraints,
+    transform_to,
+    transforms,
+)
+from torch.distributions.transforms import (
+    AbsTransform,
+    AffineTransform,
+    CatTransform,
+    ComposeTransform,
+    CorrCholeskyTransform,
+    CumulativeDistributionTransform,
+    ExpTransform,
+    IndependentTransform,
+    LowerCholeskyTransform,
+    PositiveDefiniteTransform,
+    PowerTransform,
+    ReshapeTransform,
+    SigmoidTransform,
+    SoftmaxTransform,
+    SoftplusTransform,
+    StackTransform,
+    StickBreakingTransform,
+    TanhTransform,
+    Transform,
+    identity_transform,
+)
+
+from containers import NonTensorData, TensorContainer, TensorDataClass, TensorDict, cat, load, save, stack
+from containers import _restore as _restore  # Pickles name it.
 from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
-from tensordist import special
+from tensordist import distributed, special
 from tensordist._declarations import Parameter, component, parameter, setting
 from tensordist._distribution import TensorDistribution
-from tensordist._families import cross_kl as _cross_kl
-from tensordist._families.binary import *  # noqa: F403
-from tensordist._families.categorical import *  # noqa: F403
-from tensordist._families.composite import *  # noqa: F403
-from tensordist._families.counts import *  # noqa: F403
-from tensordist._families.elementary import *  # noqa: F403
-from tensordist._families.gamma_beta import *  # noqa: F403
-from tensordist._families.gaussian import *  # noqa: F403
-from tensordist._families.multivariate import *  # noqa: F403
+from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
+from tensordist._families.binary import (
+    Bernoulli,
+    ContinuousBernoulli,
+    LogitRelaxedBernoulli,
+    RelaxedBernoulli,
+    SoftBernoulli,
+)
+from tensordist._families.categorical import (
+    Categorical,
+    EpsilonGreedy,
+    ExpRelaxedCategorical,
+    MultiCategorical,
+    Multinomial,
+    OneHotCategorical,
+    OneHotCategoricalStraightThrough,
+    RelaxedOneHotCategorical,
+    TwoHot,
+)
+from tensordist._families.composite import Independent, Joint, MixtureSameFamily, TransformedDistribution
+from tensordist._families.counts import Binomial, Geometric, NegativeBinomial, Poisson
+from tensordist._families.elementary import (
+    Cauchy,
+    Delta,
+    Exponential,
+    GeneralizedPareto,
+    Gumbel,
+    HalfCauchy,
+    Kumaraswamy,
+    Laplace,
+    Logistic,
+    Pareto,
+    Uniform,
+    Weibull,
+)
+from tensordist._families.gamma_beta import (
+    Beta,
+    Chi2,
+    Dirichlet,
+    FisherSnedecor,
+    Gamma,
+    InverseGamma,
+    ScaledBeta,
+    StudentT,
+)
+from tensordist._families.gaussian import (
+    ClampedNormal,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    SymLog,
+    TanhNormal,
+    TruncatedNormal,
+    VonMises,
+)
+from tensordist._families.multivariate import (
+    LKJCholesky,
+    LogisticNormal,
+    LowRankMultivariateNormal,
+    MultivariateNormal,
+    Wishart,
+)
+from tensordist._torch_modules import mirror_submodules as _mirror_submodules
 from tensordist._torch_twins import from_torch
+
+if TYPE_CHECKING:
+    from tensordist import tensor_distribution as tensor_distribution
+    from tensordist import testing as testing
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in ("tensor_distribution", "testing"):
+            raise AttributeError(f"module 'tensordist' has no attribute {name!r}")
+        return importlib.import_module(f"tensordist.{name}")
+
+
+_mirror_submodules(globals())
+
+__all__ = [
+    "AbsTransform",
+    "AffineTransform",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "CatTransform",
+    "Categorical",
+    "Cauchy",
+    "Chi2",
+    "ClampedNormal",
+    "ComposeTransform",
+    "ContinuousBernoulli",
+    "CorrCholeskyTransform",
+    "CumulativeDistributionTransform",
+    "Delta",
+    "Dirichlet",
+    "Distribution",
+    "EpsilonGreedy",
+    "ExpRelaxedCategorical",
+    "ExpTransform",
+    "Exponential",
+    "ExponentialFamily",
+    "FisherSnedecor",
+    "Gamma",
+    "GeneralizedPareto",
+    "Geometric",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
+    "Independent",
+    "IndependentTransform",
+    "InverseGamma",
+    "Joint",
+    "Kumaraswamy",
+    "LKJCholesky",
+    "Laplace",
+    "LogNormal",
+    "Logistic",
+    "LogisticNormal",
+    "LogitRelaxedBernoulli",
+    "LowRankMultivariateNormal",
+    "LowerCholeskyTransform",
+    "MixtureSameFamily",
+    "MultiCategorical",
+    "Multinomial",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "NonTensorData",
+    "Normal",
+    "OneHotCategorical",
+    "OneHotCategoricalStraightThrough",
+    "Parameter",
+    "Pareto",
+    "Poisson",
+    "PositiveDefiniteTransform",
+    "PowerTransform",
+    "RelaxedBernoulli",
+    "RelaxedOneHotCategorical",
+    "ReshapeTransform",
+    "ScaledBeta",
+    "SigmoidTransform",
+    "SoftBernoulli",
+    "SoftmaxTransform",
+    "SoftplusTransform",
+    "StackTransform",
+    "StickBreakingTransform",
+    "StudentT",
+    "SymLog",
+    "TanhNormal",
+    "TanhTransform",
+    "TensorContainer",
+    "TensorDataClass",
+    "TensorDict",
+    "TensorDistribution",
+    "Transform",
+    "TransformedDistribution",
+    "TruncatedNormal",
+    "TwoHot",
+    "Uniform",
+    "VonMises",
+    "Weibull",
+    "Wishart",
+    "biject_to",
+    "cat",
+    "component",
+    "constraints",
+    "distributed",
+    "estimate_kl",
+    "from_torch",
+    "has_kl",
+    "identity_transform",
+    "kl_divergence",
+    "load",
+    "parameter",
+    "register_kl",
+    "save",
+    "setting",
+    "special",
+    "stack",
+    "transform_to",
+    "transforms",
+]

@@ -47,7 +47,9 @@ def assemble(
     return _broadcast(family, declared, values)
 
 
-def _unify(family: str, declared: dict[str, Declaration], values: dict[str, Any], device: torch.device | None) -> None:
+def _unify(
+    family: str, declared: dict[str, Declaration], values: dict[str, Any], device: torch.device | None
+) -> None:
     dtype, scalar_dtype, place = None, None, device
     for name, value in values.items():
         declaration = declared[name]
@@ -66,7 +68,9 @@ def _unify(family: str, declared: dict[str, Declaration], values: dict[str, Any]
         if value.is_floating_point() and (declaration.is_floating or declaration.is_component):
             # As in torch's arithmetic, a 0-d tensor does not widen the others.
             if value.ndim:
-                dtype = value.dtype if dtype in (None, value.dtype) else torch.promote_types(dtype, value.dtype)
+                dtype = (
+                    value.dtype if dtype in (None, value.dtype) else torch.promote_types(dtype, value.dtype)
+                )
             else:
                 scalar_dtype = torch.promote_types(scalar_dtype or value.dtype, value.dtype)
     dtype = dtype or scalar_dtype or torch.get_default_dtype()
@@ -85,7 +89,9 @@ def _unify(family: str, declared: dict[str, Declaration], values: dict[str, Any]
                 ) from None
 
 
-def _placed(family: str, name: str, value: Any, dtype: torch.dtype | None, device: torch.device | None) -> Any:
+def _placed(
+    family: str, name: str, value: Any, dtype: torch.dtype | None, device: torch.device | None
+) -> Any:
     if device is not None and value.device != device and value.device is not None:
         if value.ndim == 0 and value.device.type == "cpu":
             value = value.to(device)

@@ -47,7 +47,9 @@ class Cumulative(Evaluation):
         inside = (level > 0) & (level < 1)
         quantile = working._icdf(torch.where(inside, level, 0.5))
         lower, upper = bounds(working._support)
-        end = torch.where(level == 0, lower, torch.where(level == 1, upper, torch.full_like(quantile, math.nan)))
+        end = torch.where(
+            level == 0, lower, torch.where(level == 1, upper, torch.full_like(quantile, math.nan))
+        )
         return torch.where(inside, quantile, end).to(dtype)
 
     @property

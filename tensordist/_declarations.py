@@ -97,7 +97,9 @@ def accessor(name: str, declaration: Declaration) -> property:
 def alternative_forms(declared: dict[str, Declaration]) -> tuple[tuple[str, ...], ...]:
     """The groups of parameters of which exactly one is given, each led by the form in which they stack."""
     leaders = dict.fromkeys(d.form_of for d in declared.values() if d.form_of is not None)
-    return tuple((leader, *(name for name, d in declared.items() if d.form_of == leader)) for leader in leaders)
+    return tuple(
+        (leader, *(name for name, d in declared.items() if d.form_of == leader)) for leader in leaders
+    )
 
 
 def constructor_signature(declared: dict[str, Declaration]) -> inspect.Signature:

@@ -182,7 +182,8 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
     def _validate_sample(self, value: Tensor) -> None:
         name, event, given = type(self).__name__, self.event_shape, value.shape
         if given[len(given) - len(event) :] != event or any(
-            n != m and n != 1 and m != 1 for n, m in zip(given[::-1], (self._shape + event)[::-1], strict=False)
+            n != m and n != 1 and m != 1
+            for n, m in zip(given[::-1], (self._shape + event)[::-1], strict=False)
         ):
             raise ValueError(
                 f"{name}: expected a value that ends with the event shape {tuple(event)} and broadcasts with "
@@ -193,7 +194,9 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
             inside = satisfies(innermost(support), value)
             if not inside.all():
                 place = tuple((~inside).nonzero()[0].tolist())
-                culprit = value.detach().expand(inside.shape + given[len(given) - innermost(support).event_dim :])
+                culprit = value.detach().expand(
+                    inside.shape + given[len(given) - innermost(support).event_dim :]
+                )
                 raise ValueError(
                     f"{name}: expected a value within the support {innermost(support)}, got {culprit[place]}"
                     + (f" at index {place}" if place else "")

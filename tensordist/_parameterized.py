@@ -54,7 +54,9 @@ class Parameterized(_Declares):
         _setting_names: ClassVar[tuple[str, ...]]
         _positional: ClassVar[tuple[str, ...]]
         _forms: ClassVar[tuple[tuple[str, ...], ...]]
-        _given_validate_args: bool | None = constructor_keyword(alias="validate_args", default=None, kw_only=True)
+        _given_validate_args: bool | None = constructor_keyword(
+            alias="validate_args", default=None, kw_only=True
+        )
         _given_device: DeviceLike | None = constructor_keyword(alias="device", default=None, kw_only=True)
         _given_shape: Sequence[int] | None = constructor_keyword(alias="shape", default=None, kw_only=True)
         _given_event_dims: int | None = constructor_keyword(alias="event_dims", default=None, kw_only=True)
@@ -111,7 +113,9 @@ class Parameterized(_Declares):
             if self._static[name] is REQUIRED:
                 raise TypeError(f"{cls.__name__} is missing its argument {name}")
         if given:
-            raise TypeError(f"{cls.__name__} has no parameter {next(iter(given))}; it takes {list(cls._declared)}")
+            raise TypeError(
+                f"{cls.__name__} has no parameter {next(iter(given))}; it takes {list(cls._declared)}"
+            )
         for forms in cls._forms:
             count = 0
             for name in forms:
@@ -203,7 +207,12 @@ class Parameterized(_Declares):
     def params(self) -> TensorDict:
         """The stored parameters. They are shared with the distribution, so writes show in both."""
         params = object.__new__(TensorDict)
-        params._data, params._shape, params._device, params._static = self._data, self._shape, self._device, NO_STATIC
+        params._data, params._shape, params._device, params._static = (
+            self._data,
+            self._shape,
+            self._device,
+            NO_STATIC,
+        )
         return params
 
     def _derive(self, name: str) -> Any:
@@ -251,7 +260,9 @@ class Parameterized(_Declares):
         dims = len(self._shape) if reinterpreted_batch_ndims is None else reinterpreted_batch_ndims
         if dims < 0:
             if -dims > self._event_dims:
-                raise MismatchError(f"cannot release {-dims} event dimensions: event_dims is {self._event_dims}")
+                raise MismatchError(
+                    f"cannot release {-dims} event dimensions: event_dims is {self._event_dims}"
+                )
             return self._released(-dims)
         new = self._new(dict(self._data), self._shape)
         new._split_shape(None, dims)
@@ -349,6 +360,8 @@ class Parameterized(_Declares):
             }
             for name, leaf in table.items():
                 if leaf is None:
-                    raise MismatchError(f"{describe((*path, name))} is given for only some of the distributions")
+                    raise MismatchError(
+                        f"{describe((*path, name))} is given for only some of the distributions"
+                    )
             tables.append(table)
         return tables

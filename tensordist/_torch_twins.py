@@ -56,7 +56,9 @@ class TorchTwin(Parameterized):
         unused = {name for forms in cls._forms for name in forms}
         for forms in cls._forms:
             unused.discard(next((name for name in held if name in forms), forms[0]))
-        return [name for name, declared in cls._declared.items() if not declared.kw_only and name not in unused]
+        return [
+            name for name, declared in cls._declared.items() if not declared.kw_only and name not in unused
+        ]
 
     @classmethod
     def _from_torch(cls, twin: Any) -> Self:

@@ -46,7 +46,9 @@ def _curve(d: Any, path: Path, leaf: Tensor, constraint: Any, generator: Generat
         moved = owner = d.expand(position.shape)
         for name in path[:-1]:
             owner = owner._data[name]
-        owner._data[path[-1]] = torch.where(movable, leaf + (transform(origin + shift) - transform(origin)), leaf)
+        owner._data[path[-1]] = torch.where(
+            movable, leaf + (transform(origin + shift) - transform(origin)), leaf
+        )
         return moved
 
     return at
@@ -94,7 +96,8 @@ def gradients(row: Subject) -> None:
     levels, start = points.new_tensor([0.013, 0.31, 0.64, 0.987]), points.new_zeros(4)
     calls: dict[str, tuple[Tensor, ...]] = {"log_prob": (points,), "entropy": (), "mean": (), "variance": ()}
     if not d.event_shape:
-        calls |= {"cdf": (points,), "log_survival": (points,), "icdf": (levels,)}
+        calls |= {"cdf": (points,), "log_survival": (points,)}
+        calls |= {} if d.support.is_discrete else {"icdf": (levels,)}
     for parameter, curve in _curves(row):
         for name, arguments in calls.items():
             _require_gradient(
@@ -134,5 +137,9 @@ def pathwise_gradient(row: Subject) -> None:
         if change.isfinite().all():  # A step may take one bound past the other.
             slack = 6 * (change - slopes).std() / math.sqrt(count) + 0.05 * size + 1e-9
             require_close(
-                f"the mean gradient of rsample in {parameter}", slopes.mean(), change.mean(), slack, "draws move by"
+                f"the mean gradient of rsample in {parameter}",
+                slopes.mean(),
+                change.mean(),
+                slack,
+                "draws move by",
             )

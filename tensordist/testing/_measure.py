@@ -44,7 +44,10 @@ def measure_of(
     pilot = pilot.double()
     ordered = pilot.reshape(len(pilot), -1).sort(0).values
     cuts = ordered[[int(level * len(pilot)) for level in _LEVELS]]
-    if d.support.is_discrete and d.has_enumerate_support and not 1e5 < bounds(d.support)[1] < math.inf:
+    listable = (
+        d.has_enumerate_support and not d.event_dims and not 1e5 < float(bounds(d.support)[1]) < math.inf
+    )
+    if d.support.is_discrete and listable:
         values = d.enumerate_support().double()
         return Measure(values, d.log_prob(values).exp(), cuts, 1e-9)
     if d.support.is_discrete and not d.event_shape:
@@ -78,7 +81,9 @@ def _summed(d: Any, pilot: Tensor, cuts: Tensor) -> Measure:
 
 def _seen_values(d: Any, pilot: Tensor, cuts: Tensor) -> Measure:
     values, counts = pilot.unique(return_counts=True, dim=0 if d.event_shape else None)
-    once = int((counts == 1).sum())  # The values seen once tell the mass of those never seen (Good and Turing).
+    once = int(
+        (counts == 1).sum()
+    )  # The values seen once tell the mass of those never seen (Good and Turing).
     error = (once + 8 * math.sqrt(once) + 16) / len(pilot)
     return Measure(values, d.log_prob(values).exp(), cuts, error, is_exact=False)
 
@@ -91,7 +96,9 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[f
     last = min(upper - abs(upper) * gap - smallest, largest) if math.isfinite(upper) else largest
     steps = 8.0 ** torch.arange(-340, 170, dtype=torch.float64, device=cuts.device)
     centres = [c for c in (lower, upper, float(cuts.median())) if math.isfinite(c)]
-    ladders = [c + sign * (steps if c in (lower, upper) else steps[320:]) for c in centres for sign in (-1, 1)]
+    ladders = [
+        c + sign * (steps if c in (lower, upper) else steps[320:]) for c in centres for sign in (-1, 1)
+    ]
     cuts = cuts.clamp(first, last)
     knots = torch.cat([cuts, cuts.new_tensor([first, last, *kinks]), *ladders]).clamp(first, last).unique()
     nodes, weights = (cuts.new_tensor(part) for part in np.polynomial.legendre.leggauss(16))
@@ -118,7 +125,9 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[f
     outside = _mass_outside(d, first, last)
     if outside is None:  # Bound the mass at a singular end by that of the last six decades before it.
         for end, edge in ((lower, first), (upper, last)):
-            error += float(masses[(points - end).abs() < 1e6 * abs(edge - end)].sum()) if math.isfinite(end) else 0
+            error += (
+                float(masses[(points - end).abs() < 1e6 * abs(edge - end)].sum()) if math.isfinite(end) else 0
+            )
     return Measure(points, masses, cuts[:, None], error, *outside or (0.0, 0.0))
 
 
@@ -161,7 +170,9 @@ def _importance_sampled(d: Any, pilot: Tensor, cuts: Tensor, generator: Generato
     noise = torch.randn(count, size + df, generator=generator, dtype=torch.float64, device=pilot.device)
     standard = noise[:, :size] * noise[:, size:].square().mean(-1, keepdim=True).rsqrt()
     constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df * math.pi)
-    proposal = constant - factor.diagonal().log().sum() - (df + size) / 2 * (standard.square().sum(-1) / df).log1p()
+    proposal = (
+        constant - factor.diagonal().log().sum() - (df + size) / 2 * (standard.square().sum(-1) / df).log1p()
+    )
     points, log_jacobian = to_support(free.mean(0) + standard @ factor.T)
     masses = (d.log_prob(points) + log_jacobian - proposal).exp().nan_to_num(0.0, 0.0) / count
     return Measure(points, masses, cuts, 6 * float(masses.norm()), is_exact=False)

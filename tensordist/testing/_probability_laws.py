@@ -41,7 +41,9 @@ def sampler_fit(row: Subject) -> None:
     )
 
 
-def _require_expectation(row: Subject, what: str, claimed: Tensor, of_draws: Tensor, of_points: Tensor | None) -> None:
+def _require_expectation(
+    row: Subject, what: str, claimed: Tensor, of_draws: Tensor, of_points: Tensor | None
+) -> None:
     """Against the integral where that is known, as it is sharper and heavy tails mislead a sample."""
     measure = row.exact_measure
     if measure is not None and of_points is not None:
@@ -70,7 +72,9 @@ def moments(row: Subject) -> None:
     if variance is not None and mean.isfinite().all():
         squares = None if points is None else (points - mean).square()
         _require_expectation(row, "the variance", variance, (draws - mean).square(), squares)
-        require_close("stddev", d.stddev, variance.sqrt(), 1e-9 * variance.sqrt(), "the root of the variance is")
+        require_close(
+            "stddev", d.stddev, variance.sqrt(), 1e-9 * variance.sqrt(), "the root of the variance is"
+        )
 
 
 def entropy(row: Subject) -> None:
@@ -115,9 +119,13 @@ def cdf(row: Subject) -> None:
     below, above = d.cdf(points), d.survival(points)
     require_close("cdf + survival", below + above, 1.0, 1e-10, "it should be")
     require_close("exp(log_cdf)", d.log_cdf(points).exp(), below, 1e-9 * below + 1e-300, "the cdf is")
-    require_close("exp(log_survival)", d.log_survival(points).exp(), above, 1e-9 * above + 1e-300, "survival is")
+    require_close(
+        "exp(log_survival)", d.log_survival(points).exp(), above, 1e-9 * above + 1e-300, "survival is"
+    )
     if (measure := row.exact_measure) is not None:
-        require_close("the cdf", d.cdf(measure.cuts), measure.mass_below_cuts(), measure.error, "the density gives")
+        require_close(
+            "the cdf", d.cdf(measure.cuts), measure.mass_below_cuts(), measure.error, "the density gives"
+        )
 
 
 def quantiles(row: Subject) -> None:

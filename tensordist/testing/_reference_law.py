@@ -15,13 +15,17 @@ _AT_POINTS = {"cdf": "cdf", "survival": "sf", "log_cdf": "logcdf", "log_survival
 _SUMMARIES = {"mean": "mean", "variance": "var", "entropy": "entropy", "median": "median"}
 
 
-def compared_values(d: Any, reference: Any, points: torch.Tensor) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+def compared_values(
+    d: Any, reference: Any, points: torch.Tensor
+) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
     """Ours and the reference's answer, for each method that both have."""
     score = "logpmf" if d.support.is_discrete else "logpdf"
     calls: dict[str, tuple[str, tuple[torch.Tensor, ...]]] = {"log_prob": (score, (points,))}
     if not d.event_shape:
         levels = points.new_tensor([1e-6, 0.011, 0.27, 0.63, 0.991]).view(-1, *(1,) * d.ndim)
-        calls |= {ours: (theirs, (points,)) for ours, theirs in _AT_POINTS.items()} | {"icdf": ("ppf", (levels,))}
+        calls |= {ours: (theirs, (points,)) for ours, theirs in _AT_POINTS.items()} | {
+            "icdf": ("ppf", (levels,))
+        }
     calls |= {ours: (theirs, ()) for ours, theirs in _SUMMARIES.items()}
     compared = {}
     for ours, (theirs, arguments) in calls.items():
@@ -30,10 +34,16 @@ def compared_values(d: Any, reference: Any, points: torch.Tensor) -> dict[str, t
             continue
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
-            if d.event_shape and arguments:  # SciPy's multivariate classes differ in where they put the batch.
+            if (
+                d.event_shape and arguments
+            ):  # SciPy's multivariate classes differ in where they put the batch.
                 want = [method(point) for point in points.cpu().numpy()]
             else:
-                want = method(*(argument.cpu().numpy() for argument in arguments)) if callable(method) else method
+                want = (
+                    method(*(argument.cpu().numpy() for argument in arguments))
+                    if callable(method)
+                    else method
+                )
         compared[ours] = got.double(), torch.tensor(np.array(want, dtype=float), device=got.device)
     return compared
 

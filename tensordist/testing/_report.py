@@ -46,7 +46,9 @@ class Report:
         return {outcome.law: outcome for outcome in self.outcomes}[law]
 
     def __repr__(self) -> str:
-        verdict = f"{len(self.failures)} of {len(self.outcomes)} laws failed" if self.failures else "no law failed"
+        verdict = (
+            f"{len(self.failures)} of {len(self.outcomes)} laws failed" if self.failures else "no law failed"
+        )
         lines = [f"  {o.status:8}{o.law:18}{o.detail}".rstrip() for o in self.outcomes]
         return "\n".join([f"{self.subject}: {verdict}", *lines])
 
@@ -58,7 +60,9 @@ def require(holds: Any, complaint: str) -> None:
 
 def require_close(what: str, got: Tensor, want: Any, slack: Any, source: str) -> None:
     """Equal infinities agree, and so do two NaNs."""
-    got, want = torch.broadcast_tensors(got.detach().double(), torch.as_tensor(want, device=got.device).double())
+    got, want = torch.broadcast_tensors(
+        got.detach().double(), torch.as_tensor(want, device=got.device).double()
+    )
     agree = (((got - want).abs() <= slack) & want.isfinite()) | (got == want) | (got.isnan() & want.isnan())
     if not agree.all():
         place = tuple((~agree).nonzero()[0].tolist())

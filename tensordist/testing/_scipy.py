@@ -82,5 +82,7 @@ def to_scipy(d: Any) -> Any:
     if not type(d).__module__.startswith("tensordist") or name not in _BATCHED | _ONE_ROW:
         raise NotImplementedError(f"SciPy has no counterpart of {name}")
     if name in _ONE_ROW and d.shape:
-        raise ValueError(f"SciPy's {name} takes no batch, got shape {tuple(d.shape)}; convert one row at a time")
+        raise ValueError(
+            f"SciPy's {name} takes no batch, got shape {tuple(d.shape)}; convert one row at a time"
+        )
     return (_BATCHED | _ONE_ROW)[name](stats, _Arrays(d))

@@ -51,7 +51,13 @@ def answer(d: Any, name: str, *arguments: Any) -> Any:
 
 class Subject:
     def __init__(self, d: Any, num_samples: int, seed: int, reference: Any = None, label: str = "") -> None:
-        self.d, self.num_samples, self.seed, self.reference, self.label = d, num_samples, seed, reference, label
+        self.d, self.num_samples, self.seed, self.reference, self.label = (
+            d,
+            num_samples,
+            seed,
+            reference,
+            label,
+        )
 
     def generator(self, stream: int = 0) -> Generator:
         return Generator(self.d.device).manual_seed(self.seed * 1009 + stream)
@@ -93,7 +99,12 @@ class Subject:
         flat = d.reshape(-1).to(torch.promote_types(d.dtype, torch.float32))
         chosen = torch.linspace(0, len(flat) - 1, min(len(flat), MOST_ROWS)).round().long().tolist()
         return [
-            Subject(flat[i], self.num_samples, self.seed + i, label=f"{self.label}row {i}: " if d.shape else self.label)
+            Subject(
+                flat[i],
+                self.num_samples,
+                self.seed + i,
+                label=f"{self.label}row {i}: " if d.shape else self.label,
+            )
             for i in chosen
         ]
 

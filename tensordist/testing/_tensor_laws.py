@@ -79,8 +79,12 @@ def generator(subject: Subject) -> None:
     global_state = torch.get_rng_state if device.type == "cpu" else lambda: torch.cuda.get_rng_state(device)
     before = global_state()
     for method in ("sample", "rsample") if d.has_rsample else ("sample",):
-        first, second = (d.log_prob(getattr(d, method)((20,), generator=subject.generator())) for _ in range(2))
-        require(torch.equal(before, global_state()), f"{method}(generator=...) draws from the global generator")
+        first, second = (
+            d.log_prob(getattr(d, method)((20,), generator=subject.generator())) for _ in range(2)
+        )
+        require(
+            torch.equal(before, global_state()), f"{method}(generator=...) draws from the global generator"
+        )
         require_close(f"a score of a seeded {method}", first, second, 0.0, "the same seed also gave")
 
 
@@ -97,7 +101,11 @@ def batch_operations(subject: Subject) -> None:
             pairs["entropy"] = moved.entropy(), entropy
         for what, (got, whole) in pairs.items():
             want = operation(whole)
-            require(got.shape == want.shape == moved.shape, f"after {name}, {what} has shape {tuple(got.shape)}")
+            require(
+                got.shape == want.shape == moved.shape, f"after {name}, {what} has shape {tuple(got.shape)}"
+            )
             require_close(f"after {name}, {what}", got, want, precision * (1 + want.abs()), "that row had")
-        require(moved.log_prob(moved.sample(generator=subject.generator())).shape == moved.shape, f"after {name}, "
-                "a draw has the wrong shape")
+        require(
+            moved.log_prob(moved.sample(generator=subject.generator())).shape == moved.shape,
+            f"after {name}, a draw has the wrong shape",
+        )

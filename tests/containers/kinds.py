@@ -36,7 +36,9 @@ def objects(rows):
 
 
 def flat_dict(rows):
-    return td.TensorDict({"id": rows.clone(), "vector": vector(rows, 3), "empty": vector(rows, 0)}, rows.shape)
+    return td.TensorDict(
+        {"id": rows.clone(), "vector": vector(rows, 3), "empty": vector(rows, 0)}, rows.shape
+    )
 
 
 def dataclass(rows):
@@ -56,7 +58,11 @@ def nested(rows):
     joint = td.Joint({"move": normal(rows), "pick": categorical(rows)})
     step = Step(obs=vector(rows, 2), done=rows % 3 == 0, extra=joint, shape=rows.shape)
     independent = td.Independent(td.Bernoulli(logits=vector(rows, 2)), 1)
-    entries = {"step": step, "in": {"deeper": deeper, "bits": independent, "label": objects(rows)}, "none": {}}
+    entries = {
+        "step": step,
+        "in": {"deeper": deeper, "bits": independent, "label": objects(rows)},
+        "none": {},
+    }
     return td.TensorDict({**entries, "shared": SHARED}, rows.shape)
 
 

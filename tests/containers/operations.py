@@ -37,7 +37,9 @@ def indices(draw, shape):
             parts.append("...")
             axis = max(axis, len(shape) - 1)
         elif kind == 2:
-            parts.append(draw(st.sampled_from(["None", "None", "True", "False", "tensor(True)", "tensor(False)"])))
+            parts.append(
+                draw(st.sampled_from(["None", "None", "True", "False", "tensor(True)", "tensor(False)"]))
+            )
         else:
             mask = st.lists(st.booleans(), min_size=length, max_size=length)
             choices = [
@@ -76,13 +78,19 @@ def reads(draw, shape):
 
     def expanded():
         kept = tuple(draw(st.sampled_from([n, -1, 2 if n == 1 else n])) for n in shape)
-        return _mostly(draw, st.sampled_from([kept, (2, *kept)]), st.lists(st.integers(-1, 3), max_size=3).map(tuple))
+        return _mostly(
+            draw, st.sampled_from([kept, (2, *kept)]), st.lists(st.integers(-1, 3), max_size=3).map(tuple)
+        )
 
     def picks(picked_shape):
-        return _tensor(draw, picked_shape, st.integers(0, max(min(shape, default=1) - 1, 0) + (small() > 3)), "long")
+        return _tensor(
+            draw, picked_shape, st.integers(0, max(min(shape, default=1) - 1, 0) + (small() > 3)), "long"
+        )
 
     def condition():
-        return _tensor(draw, _mostly(draw, st.sampled_from([shape, shape[1:]]), SHAPES), st.booleans(), "bool")
+        return _tensor(
+            draw, _mostly(draw, st.sampled_from([shape, shape[1:]]), SHAPES), st.booleans(), "bool"
+        )
 
     methods = {
         "view": lambda: f"{sizes()}",
@@ -92,7 +100,9 @@ def reads(draw, shape):
         "permute": lambda: f"{_mostly(draw, st.permutations(range(ndim)), st.just([dim(), dim()]))}",
         "transpose": lambda: f"{dim()}, {dim()}",
         "t": lambda: "",
-        "movedim": lambda: draw(st.sampled_from([f"{dim()}, {dim()}", f"({dim()}, {dim()}), ({dim()}, {dim()})"])),
+        "movedim": lambda: draw(
+            st.sampled_from([f"{dim()}, {dim()}", f"({dim()}, {dim()}), ({dim()}, {dim()})"])
+        ),
         "squeeze": lambda: draw(st.sampled_from(["", f"{dim()}", f"({dim()}, {dim()})"])),
         "unsqueeze": lambda: f"{dim(1)}",
         "expand": lambda: f"{expanded()}",
@@ -101,7 +111,9 @@ def reads(draw, shape):
         "index_select": lambda: f"{dim()}, {picks(draw(st.sampled_from([(2,), (1,), (0,), ()])))}",
         "gather": lambda: f"{dim()}, {picks(_mostly(draw, st.just(shape), SHAPES))}",
         "flip": lambda: f"{[dim() for _ in range(small())]}",
-        "roll": lambda: draw(st.sampled_from([f"{small(-2)}", f"{small(-2)}, {dim()}", f"(1, 2), ({dim()}, {dim()})"])),
+        "roll": lambda: draw(
+            st.sampled_from([f"{small(-2)}", f"{small(-2)}, {dim()}", f"(1, 2), ({dim()}, {dim()})"])
+        ),
         "unbind": lambda: f"{dim()}",
         "split": lambda: f"{draw(st.sampled_from([small(1), [1, 2], [2, 0]]))}, {dim()}",
         "chunk": lambda: f"{small(1)}, {dim()}",
@@ -110,7 +122,9 @@ def reads(draw, shape):
     others = {
         "index": lambda: f"x[{draw(indices(shape))}]",
         "stack": lambda: f"torch.stack([x, {draw(st.sampled_from(['y', 'y', 'x', 'y[None]']))}], {dim(1)})",
-        "cat": lambda: f"torch.cat([x, {draw(st.sampled_from(['y', 'y', 'y[1:]', 'y.flatten()']))}], {dim()})",
+        "cat": lambda: (
+            f"torch.cat([x, {draw(st.sampled_from(['y', 'y', 'y[1:]', 'y.flatten()']))}], {dim()})"
+        ),
         "where": lambda: f"torch.where({condition()}, x, {draw(st.sampled_from(['y', 'y[:1]']))})",
         "iterate": lambda: "tuple(x)",
     }

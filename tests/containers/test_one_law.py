@@ -43,7 +43,9 @@ def write_both(data, rows, container, kind):
     values, before = numbered(shape, 2000), rows.clone()
     try:
         # A tensor takes anything for no rows, and rows that are written twice may keep either value.
-        rows[index].copy_(values.view(shape[max(len(shape) - len(target), 0) :]) if values.numel() else values)
+        rows[index].copy_(
+            values.view(shape[max(len(shape) - len(target), 0) :]) if values.numel() else values
+        )
         rows.copy_(before)
         rows[index] = values
     except REFUSALS:
@@ -74,7 +76,9 @@ def test_chains_of_reads_and_writes(kind, data):
                 want, got = (want[-1], got[-1]) if want else (rows, container)
             if want.numel() < 200 and want.ndim < 6:
                 # Where torch copies, it picks strides by rank, so a leaf's may differ from those of the rows.
-                shares = want.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr() and want.numel()
+                shares = (
+                    want.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr() and want.numel()
+                )
                 rows, container = (want, got) if shares else (want.contiguous(), got.contiguous())
         assert_same(container, kind(rows))
 

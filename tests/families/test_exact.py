@@ -13,9 +13,7 @@ TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
 LEVELS = [1e-30, 1e-8, 0.02, 0.5, 0.9, 1 - 2**-20]
 # A log density crosses zero, so its error is relative to 1 there. The others keep their digits however small.
 FLOORS = {"log_prob": 1.0, "entropy": 1.0, "kl": 1e-2}
-ROWS = [
-    pytest.param(table, i, id=f"{table}-{i}") for table in EXACT for i in range(len(table.rows))
-]
+ROWS = [pytest.param(table, i, id=f"{table}-{i}") for table in EXACT for i in range(len(table.rows))]
 
 
 def rounded(value):
@@ -31,7 +29,9 @@ def parameters(row):
 
 
 def built(family, row, dtype):
-    params = {name: value.to(dtype).requires_grad_(name != "total_count") for name, value in parameters(row).items()}
+    params = {
+        name: value.to(dtype).requires_grad_(name != "total_count") for name, value in parameters(row).items()
+    }
     return family(**params), [value for value in params.values() if value.requires_grad]
 
 
@@ -71,7 +71,9 @@ def fault(table, index, method, value, want, dtype):
     else:
         got = getattr(d, method)
         got = got(value.to(dtype)) if value is not None else got() if callable(got) else got
-    want = torch.tensor([float(w) for w in want] if isinstance(want, list) else float(want), dtype=torch.float64)
+    want = torch.tensor(
+        [float(w) for w in want] if isinstance(want, list) else float(want), dtype=torch.float64
+    )
     floor = FLOORS.get(method, torch.finfo(dtype).tiny * 1e8)
     close = (got.double() - want).abs() <= TOLERANCE[dtype] * want.abs().clamp(min=floor)
     if got.dtype != dtype or not ((close & want.isfinite()) | (got == want.to(dtype))).all():
@@ -100,7 +102,11 @@ def quantile_faults(table, index, dtype):
             if d.support.is_discrete:
                 before, after = math.ceil(x - step - 0.5) - 1, math.floor(x + step)
         cdf = [
-            0 if end < lower or end == -math.inf else 1 if end >= upper else formulas["cdf"](mp.mpf(end), **params)
+            0
+            if end < lower or end == -math.inf
+            else 1
+            if end >= upper
+            else formulas["cdf"](mp.mpf(end), **params)
             for end in (before, after)
         ]
         slack = tolerance * min(level, 1 - level)

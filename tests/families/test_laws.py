@@ -13,7 +13,9 @@ from tests.families.crossing import each, tensors_of
 
 
 def assert_laws(case, d, laws, reference=None, **options):
-    report = check_distribution(d, reference, laws=[law for law in laws if law not in case.without], **options)
+    report = check_distribution(
+        d, reference, laws=[law for law in laws if law not in case.without], **options
+    )
     assert report.passed, str(report)
 
 

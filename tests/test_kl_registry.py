@@ -1,0 +1,73 @@
+import pytest
+import torch
+from torch import distributions as torch_distributions
+
+import tensordist as td
+
+
+def family(name, *bases):
+    return type(name, bases or (td.TensorDistribution,), {"level": td.parameter(td.constraints.real)})
+
+
+def test_the_most_specific_rule_wins_and_ambiguity_is_an_error():
+    parent = family("Parent")
+    child = family("Child", parent)
+    td.register_kl(parent, parent)(lambda p, q: p.level + 1)
+    td.register_kl(child, parent)(lambda p, q: p.level + 2)
+    assert (td.kl_divergence(parent(0.0), child(0.0)), td.kl_divergence(child(0.0), child(0.0))) == (1, 2)
+    td.register_kl(parent, child)(lambda p, q: p.level + 3)
+    with pytest.raises(TypeError, match="ambiguous"):
+        td.kl_divergence(child(0.0), child(0.0))
+
+
+def test_a_missing_pair_names_both_types_and_the_estimate():
+    p, q = td.TanhNormal(0.0, 1.0), td.StudentT(3.0)
+    assert not td.has_kl(p, q)
+    with pytest.raises(NotImplementedError, match=r"TanhNormal.*StudentT.*estimate_kl"):
+        td.kl_divergence(p, q)
+    with pytest.raises(NotImplementedError):
+        torch_distributions.kl_divergence(p, q)
+
+
+@pytest.mark.parametrize("compute", [td.kl_divergence, torch_distributions.kl_divergence])
+@pytest.mark.parametrize("right", [td, torch_distributions])
+@pytest.mark.parametrize("left", [td, torch_distributions])
+def test_either_side_may_be_torchs(left, right, compute):
+    loc, scale = torch.randn(2, 3, 4), torch.rand(2, 3, 4) + 0.5
+    want = torch_distributions.kl_divergence(*map(torch_distributions.Normal, loc, scale))
+    p, q = left.Normal(loc[0], scale[0]), right.Normal(loc[1], scale[1])
+    torch.testing.assert_close(compute(p, q), want)
+    torch.testing.assert_close(compute(left.Independent(p, 1), right.Independent(q, 1)), want.sum(-1))
+    if left is td:
+        torch.testing.assert_close(compute(p.to_event(1), right.Independent(q, 1)), want.sum(-1))
+
+
+def test_unlike_shapes_are_refused():
+    d = td.Normal(torch.zeros(3, 2), 1.0)
+    with pytest.raises(ValueError, match="event shapes"):
+        td.kl_divergence(d, d.to_event(1))
+    with pytest.raises(ValueError, match="broadcast"):
+        td.kl_divergence(d, d.t())
+
+
+def test_rounding_never_makes_it_negative():
+    logits = torch.randn(2000, 7)
+    assert (td.kl_divergence(td.Categorical(logits=logits), td.Categorical(logits=logits + 3)) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [lambda x: td.Normal(x, 1.5), lambda x: td.Bernoulli(logits=x), lambda x: td.Poisson(x.exp())],
+)
+def test_the_estimate_and_its_gradient_approach_the_exact_ones(build):
+    x = torch.tensor([0.3, -1.0], requires_grad=True)
+    q, state = build(torch.ones(2)), torch.get_rng_state()
+    exact = td.kl_divergence(build(x), q)
+    estimate = td.estimate_kl(build(x), q, 200_000, torch.Generator().manual_seed(0))
+    torch.testing.assert_close(estimate, exact, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(kl.sum(), x) for kl in (estimate, exact)), atol=0.02, rtol=0
+    )
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(ValueError, match="num_samples"):
+        td.estimate_kl(q, q, 0)
