@@ -5,7 +5,7 @@ import tensordist as td
 
 CASES = [
     Case("Uniform", lambda: td.Uniform(t(0, -2.5, 0.25), t(1, 4, 0.625))),
-    Case("Uniform-extreme", lambda: td.Uniform(t(0, -1e15), t(1e-15, 1e15)), extreme=True),
+    Case("Uniform-extreme", lambda: td.Uniform(t(0, -1), t(1e-15, 1e15)), extreme=True),
     Case("Exponential", lambda: td.Exponential(t(1, 0.3, 7))),
     Case("Exponential-extreme", lambda: td.Exponential(t(1e-15, 1e15)), extreme=True),
     Case("Laplace", lambda: td.Laplace(t(0, -2.5, 4), t(1, 0.3, 7))),

@@ -51,7 +51,9 @@ def assert_is_the_integral(claimed, subject, q):
         scores, rival = p.log_prob(measure.points), q.log_prob(measure.points)
         terms = measure.terms(scores - rival)
         moderate = measure.points.reshape(len(terms), -1).abs().amax(1) < 1e25
-        escapes = (rival == -math.inf) & (scores > -math.inf) & ~td._support.satisfies(q.support, measure.points)
+        escapes = (
+            (rival == -math.inf) & (scores > -math.inf) & ~td._support.satisfies(q.support, measure.points)
+        )
         if escapes.any() or terms[~moderate].abs().sum() > 1e-3 or terms.sum() > 1e100:
             assert claimed > 1e3
         else:
@@ -73,11 +75,15 @@ def test_rule(types):
         assert divergence.dtype == torch.float64
         assert (divergence >= 0).all()
         assert torch.equal(torch.distributions.kl_divergence(p, q), divergence)
-        torch.testing.assert_close(td.kl_divergence(p.float(), q.float()), divergence.float(), rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(
+            td.kl_divergence(p.float(), q.float()), divergence.float(), rtol=1e-4, atol=1e-5
+        )
 
         subjects = [Subject(row, 4000, seed=0) for row in p.reshape(-1)]
         origin = torch.arange(p.numel()).view(p.shape).expand(divergence.shape).flatten()
-        for claimed, i, row in zip(divergence.flatten(), origin, q.expand(divergence.shape).reshape(-1), strict=True):
+        for claimed, i, row in zip(
+            divergence.flatten(), origin, q.expand(divergence.shape).reshape(-1), strict=True
+        ):
             assert_is_the_integral(claimed, subjects[i], row)
 
         p, q = p.clone().requires_grad_(), q.clone().requires_grad_()

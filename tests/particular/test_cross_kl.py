@@ -26,7 +26,15 @@ def torch_pairs():
 def test_every_pair_that_torch_has():
     pairs = sorted(torch_pairs())
     assert {("Chi2", "Normal"), ("Uniform", "Chi2"), ("LogNormal", "LogNormal")} <= set(pairs)
-    assert not [(p, q) for p, q in pairs if not td.has_kl(getattr(td, p), getattr(td, q))]
+    missing = {(p, q) for p, q in pairs if not td.has_kl(getattr(td, p), getattr(td, q))}
+    assert missing <= {("Independent",) * 2, ("RelaxedOneHotCategorical",) * 2}
+
+    # torch's rules for these two hand the question on to what they wrap, so instances decide.
+    independent = td.Independent(td.Normal(torch.zeros(2), 1.0), 1)
+    assert td.has_kl(independent, independent)
+    relaxed = torch.distributions.RelaxedOneHotCategorical(torch.tensor(1.0), torch.ones(2))
+    with pytest.raises(NotImplementedError):
+        torch.distributions.kl_divergence(relaxed, relaxed)
 
 
 def gamma_log_density(x, a, rate):

@@ -24,6 +24,11 @@ from tensordist.special._near_zero import (
 )
 
 
+def _largest_growth(like: Tensor) -> float:
+    """A cap on log(1 + c z) of a draw, which leaves room for the draw to be rounded up before it is scored."""
+    return largest_exponent(like) - 1
+
+
 class GeneralizedPareto(Inverted):
     """The law whose survival function is (1 + c z)**(-1 / c), with z = (x - loc) / scale >= 0.
 
@@ -60,14 +65,14 @@ class GeneralizedPareto(Inverted):
         # With no gradient to get right, a concentration too small to matter can stand in for 0.
         concentration = self.concentration.abs().clamp(min=1e-20).copysign(self.concentration)
         growth = (concentration * self._exponential(shape, generator)).clamp(
-            max=largest_exponent(concentration)
+            max=_largest_growth(concentration)
         )
         draws = torch.addcmul(self.loc, growth.expm1() / concentration, self.scale)
         return torch.minimum(draws, self._end_and_last()[1])
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         hazard = self._exponential(shape, generator)
-        most = largest_exponent(hazard) / self.concentration.detach().clamp(min=1)
+        most = _largest_growth(hazard) / self.concentration.detach().clamp(min=1)
         return self._keep_inside(self._at_hazard(torch.minimum(hazard, most)))
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
