@@ -26,7 +26,7 @@ def log_peak(a: Tensor) -> Tensor:
     small = a.clamp(max=start)
     peak = (small * small.log()).sub_(small).sub_(small.lgamma()).add_((a / small).log(), alpha=0.5)
     remainder = 1 / (12 * start) - 1 / (360 * start**3)
-    return torch.addcdiv(peak, a - small, a, value=remainder)
+    return peak.add_((a - small) / a, alpha=remainder)
 
 
 def log_beta_peak(a: Tensor, b: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def dirichlet_entropy(concentration: Tensor, dim: int) -> Tensor:
     peaks, total_peak = log_peak(sizes).split((count, 1), dim)
     means, total_mean = mean_log_ratio(sizes).split((count, 1), dim)
     terms = (concentration / total).log() - peaks - (concentration - 1) * (means - total_mean)
-    return terms.sum(dim) + total_peak.squeeze(dim)
+    return torch.add(terms.sum(dim), total_peak.squeeze(dim))
 
 
 def shape_divergence(a: Tensor, c: Tensor) -> Tensor:
@@ -105,4 +105,4 @@ def log_student_peak(half_df: Tensor) -> Tensor:
     small = half_df.clamp(max=start)
     peak = (small + 0.5).lgamma().sub_(small.lgamma()).sub_(small.log(), alpha=0.5)
     remainder = 1 / (8 * start) - 1 / (192 * start**3)
-    return torch.addcdiv(peak, half_df - small, half_df, value=remainder) - HALF_LOG_TWO_PI
+    return peak.add_((half_df - small) / half_df, alpha=remainder) - HALF_LOG_TWO_PI

@@ -4,6 +4,8 @@ The nodes lie along a new first dimension. Their places are constants to autogra
 depend on them.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
@@ -32,9 +34,9 @@ def _mean_log1p_square(half_df: Tensor, shift: Tensor, log_spread: Tensor) -> Te
     # The integrand bends only between `low` and `high`, so the nodes spread out fast beyond them.
     low = -torch.logaddexp(spread, h.log1p() + log_square) - 1
     high = torch.minimum((log_square - spread).clamp(min=0) + 2, (_DEPTH / h).expm1().log())
-    u, step = _grid(low - 3.7, high + (2 + _DEPTH / h).log(), 128)
-    below, above = (low - u).exp(), (u - high).exp()
-    log_s = u - below + above
+    u, step = _grid(low - 2 * math.log(_DEPTH / 2), high + 2 * (1 + _DEPTH / 2 / h).log(), 192)
+    below, above = ((low - u) / 2).exp(), ((u - high) / 2).exp()
+    log_s = u + 2 * (above - below)
 
     log_damping, log_widening = logsigmoid(-log_s), logsigmoid(-log_s - log_spread)
     log_quotient = 0.5 * log_widening - half_df * torch.log1p(

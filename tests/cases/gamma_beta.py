@@ -21,7 +21,7 @@ CASES = [
     Case("Beta-extreme", lambda: td.Beta(t(0.05, 1e8, 2), t(0.7, 2e8, 1e8)), extreme=True),
     Case("Beta-tiny", lambda: td.Beta(t(1e-3), 1e-3), extreme=True, without=SATURATES),
     Case("ScaledBeta", lambda: td.ScaledBeta(t(0.9, 2, 14), t(1.5, 3, 4), -2.0, 3.0)),
-    Case("ScaledBeta-extreme", lambda: td.ScaledBeta(t(1e8, 1e8), t(2e8, 2), -5.0, 0.0), extreme=True),
+    Case("ScaledBeta-extreme", lambda: td.ScaledBeta(t(1e8, 300), t(2e8, 2), -5.0, 0.0), extreme=True),
     Case("Dirichlet", lambda: td.Dirichlet(t([0.8, 1.5, 3], [2, 2, 2], [14, 4, 6]))),
     Case("Dirichlet-extreme", lambda: td.Dirichlet(t([0.05, 0.1, 0.05], [1e8, 2e8, 3e8])), extreme=True),
     Case("Dirichlet-tiny", lambda: td.Dirichlet(t([1e-3, 2e-3, 1e-3])), extreme=True, without=UNDERFLOWS),
@@ -286,6 +286,7 @@ EXACT = [
             (1e8, 0, 1, [-50, -1, 0, 1e-5, 6]),
             (3, 1, 1e4),
             (0.3, 0, 1),
+            (0.02, 1e6, 1e-6, [0]),
         ),
     ),
     Exact(

@@ -67,6 +67,14 @@ def test_own_draws_score_finite(name, dtype):
     assert d.log_prob(draws).isfinite().all()
 
 
+@pytest.mark.parametrize("name", TINY)
+def test_a_concentration_whose_square_underflows_leaves_no_nan(name):
+    a = torch.tensor(1e-30, requires_grad=True)
+    draws = TINY[name](a).rsample((20,), seeded())
+    for result in (draws, TINY[name](a).log_prob(draws.detach())):
+        assert not torch.autograd.grad(result.sum(), a)[0].isnan()
+
+
 @pytest.mark.parametrize("size", [0.3, 1e5, 1e8])
 def test_beta_pathwise_gradients_are_unbiased(size):
     a, b = torch.full((20_000,), size, requires_grad=True), torch.full((20_000,), 2.0, requires_grad=True)

@@ -8,6 +8,7 @@ from torch import Generator, Size, Tensor
 
 from tensordist._broadcasting import compact
 from tensordist._distribution import TensorDistribution
+from tensordist._families.elementary._base import least_positive
 from tensordist.special._gamma_sampler import sample_log_gamma
 
 
@@ -28,12 +29,6 @@ def capped_exp(log_draws: Tensor, dtype: torch.dtype) -> Tensor:
     return log_draws.clamp(max=math.log(torch.finfo(dtype).max) - 1e-9).exp().to(dtype)
 
 
-def smallest_draw(dtype: torch.dtype) -> float:
-    """The least normal number, or in float16, where that is only 6e-5, the least positive one."""
-    info = torch.finfo(dtype)
-    return info.tiny * info.eps if dtype is torch.float16 else info.tiny
-
-
 def clamp_keeping_gradient(draws: Tensor, low: Any, high: Any) -> Tensor:
     """Move draws off the ends onto which they have rounded. They still move with the parameters."""
     if not torch.is_grad_enabled():
@@ -48,7 +43,7 @@ class PositiveFamily(TensorDistribution):
     __slots__ = ()
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.clamp(smallest_draw(draws.dtype), torch.finfo(draws.dtype).max)
+        return draws.clamp(least_positive(draws), torch.finfo(draws.dtype).max)
 
 
 class TailFamily(TensorDistribution):

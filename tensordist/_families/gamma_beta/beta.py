@@ -8,11 +8,11 @@ from torch.nn.functional import logsigmoid
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import least_positive
 from tensordist._families.gamma_beta._base import (
     TailFamily,
     clamp_keeping_gradient,
     log_gamma_ratio,
-    smallest_draw,
     wide,
 )
 from tensordist._families.gamma_beta.gamma import Gamma
@@ -54,7 +54,7 @@ class Beta(TailFamily):
         return self._keep_inside(logits.sigmoid().to(self.dtype)), scores.to(self.dtype)
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        return clamp_keeping_gradient(draws, smallest_draw(draws.dtype), 1 - torch.finfo(draws.dtype).eps / 2)
+        return clamp_keeping_gradient(draws, least_positive(draws), 1 - torch.finfo(draws.dtype).eps / 2)
 
     def _score_of_logs(self, log_x: Tensor, log_complement: Tensor) -> Tensor:
         a, b = wide(self.concentration1), wide(self.concentration0)
@@ -103,7 +103,8 @@ def _beta_beta(p: Beta, q: Beta) -> Tensor:
 
 @register_kl(Beta, Gamma)
 def _beta_gamma(p: Beta, q: Gamma) -> Tensor:
-    a, b = concentrations = p._concentrations(0)
+    concentrations = p._concentrations(0)
+    a, b = concentrations.unbind()
     c, log_mean = q.concentration.double(), -(b / a).log1p()
     gap = mean_log_ratio(a) - mean_log_ratio(a + b)
     cross = c * fall(log_mean + (q.rate.double() / c).log()) - (c - 1) * gap + log_mean - log_peak(c)

@@ -42,7 +42,7 @@ class FisherSnedecor(PositiveFamily, TailFamily):
         return self._keep_inside(capped_exp(log_draws, self.dtype))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        log_x, _ = torch.broadcast_tensors(value.double().log(), self.df1)
+        log_x: Tensor = torch.broadcast_tensors(value.double().log(), self.df1)[0]
         a, b = 0.5 * compact(self.df1), 0.5 * compact(self.df2)
         return log_beta_peak(a, b) - (fisher_fall(a.double(), b.double(), log_x) + log_x).to(value.dtype)
 
@@ -52,7 +52,7 @@ class FisherSnedecor(PositiveFamily, TailFamily):
 
     def _icdf(self, value: Tensor) -> Tensor:
         a, b, level = torch.broadcast_tensors(*self._halves(), value.double())
-        return (beta_quantile_logit(a, b, level, upper=False) + (b / a).log()).exp().to(value.dtype)
+        return torch.exp(beta_quantile_logit(a, b, level, upper=False) + (b / a).log()).to(value.dtype)
 
     def _mean(self) -> Tensor:
         exists = self.df2 > 2

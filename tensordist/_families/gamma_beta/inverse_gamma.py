@@ -52,7 +52,9 @@ class InverseGamma(PositiveFamily, TailFamily):
 
     def _icdf(self, value: Tensor) -> Tensor:
         a, level = torch.broadcast_tensors(self.concentration.double(), value.double())
-        return ((self.rate / a).log() - gamma_quantile_log_ratio(a, level, upper=True)).exp().to(value.dtype)
+        return torch.exp((self.rate / a).log() - gamma_quantile_log_ratio(a, level, upper=True)).to(
+            value.dtype
+        )
 
     def _mean(self) -> Tensor:
         exists = self.concentration > 1

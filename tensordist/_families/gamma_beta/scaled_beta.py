@@ -8,11 +8,11 @@ from torch.nn.functional import logsigmoid
 
 from kl_registry import kl_divergence, register_kl
 from tensordist._declarations import Parameter, parameter
+from tensordist._families.elementary._base import least_positive
 from tensordist._families.gamma_beta._base import (
     TailFamily,
     clamp_keeping_gradient,
     log_gamma_ratio,
-    smallest_draw,
 )
 from tensordist._families.gamma_beta.beta import Beta
 from tensordist.special import log_betainc, log_betaincc
@@ -72,7 +72,7 @@ class ScaledBeta(TailFamily):
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         low, high = self.low.detach(), self.high.detach()
-        least = smallest_draw(draws.dtype)  # Next to a bound of 0, a score's gradient would overflow.
+        least = least_positive(draws)  # Next to a bound of 0, a score's gradient would overflow.
         inner_low, inner_high = self._inner_bounds()
         return clamp_keeping_gradient(draws, inner_low.maximum(low + least), inner_high.minimum(high - least))
 
