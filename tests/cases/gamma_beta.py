@@ -136,9 +136,10 @@ def student_kl(p, q):
         x = q["loc"] + q["scale"] * mp.sinh(u)
         return mp.exp(student_score(x, **p)) * student_score(x, **q) * q["scale"] * mp.cosh(u)
 
-    marks = [
-        mp.asinh((p["loc"] + z * p["scale"] - q["loc"]) / q["scale"]) for z in (-100, -8, -2, 0, 2, 8, 100)
-    ]
+    shift = p["loc"] - q["loc"]
+    decades = [10**k for k in range(4, 16, 2) if 10**k * p["scale"] < 100 * abs(shift)]
+    steps = [sign * z * p["scale"] for z in (0, 2, 8, 100, *decades) for sign in (-1, 1)]
+    marks = {mp.asinh((shift + step) / q["scale"]) for step in steps}
     return -student_entropy(**p) - integral(integrand, [0, *marks])
 
 
