@@ -34,7 +34,7 @@ def register(cls: type) -> None:
     serialization.add_safe_globals(allowed)
 
 
-def _subclasses(cls: type) -> Iterator[type]:
+def _subclasses(cls: type[Enum]) -> Iterator[type[Enum]]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
