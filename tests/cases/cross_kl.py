@@ -1,8 +1,7 @@
 """Operands whose supports nest, which crossing the ordinary cases seldom gives."""
 
-from tests.cases.table import Pair, t
-
 import tensordist as td
+from tests.cases.table import Pair, t
 
 
 def within_unit_interval():

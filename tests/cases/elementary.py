@@ -1,7 +1,7 @@
 import mpmath as mp
-from tests.cases.table import Case, Exact, Pair, t
 
 import tensordist as td
+from tests.cases.table import Case, Exact, Pair, t
 
 CASES = [
     Case("Uniform", lambda: td.Uniform(t(0, -2.5, 0.25), t(1, 4, 0.625))),

@@ -25,7 +25,7 @@ from tensordist.special._near_zero import (
 
 
 def _largest_growth(like: Tensor) -> float:
-    """A cap on log(1 + c z) of a draw, which leaves room for the draw to be rounded up before it is scored."""
+    """A cap on log(1 + c z) of a draw, with room for the draw to be rounded up before it is scored."""
     return largest_exponent(like) - 1
 
 
