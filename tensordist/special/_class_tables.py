@@ -12,6 +12,10 @@ _LOG2_E = math.log2(math.e)
 _LOG_ZERO = -1000.0
 
 
+def _is_eager() -> bool:
+    return not is_compiling() and not torch._C._are_functorch_transforms_active()
+
+
 def _has_many_short_rows(table: Tensor) -> bool:
     """torch's CPU softmax is not vectorised on rows this short, and is four times faster across them."""
     return table.shape[-1] < 16 and table.is_cpu and not is_compiling() and table.numel() >= 1024
@@ -64,6 +68,10 @@ def draw_classes(weights: Tensor, shape: Size, generator: Generator | None) -> T
     if extra:
         draws = draw_along_rows(weights, math.prod(shape[:extra]), generator)
         return draws.movedim(-1, 0).contiguous().view(shape)
+    if weights.is_cpu and _is_eager() and weights.numel() <= _BLOCK:
+        # A race of exponential clocks takes fewer operations, which are all that a few classes cost.
+        times = torch.empty_like(weights).exponential_(generator=generator)
+        return weights.div(times).nan_to_num_(0.0).argmax(-1)
     if weights.shape[-1] >= 8 * _BLOCK:
         return _draw_block_then_class(weights, generator)
     return draw_along_rows(weights, 1, generator).squeeze(-1)
@@ -73,7 +81,8 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     """`count` indices for each row, along the last dimension."""
     # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
     dtype = torch.float32 if weights.is_mps else torch.float64
-    totals = weights.cumsum(-1, dtype=dtype)
+    # In place saves a large temporary, but has no rule under vmap.
+    totals = weights.to(dtype, copy=True).cumsum_(-1) if _is_eager() else weights.cumsum(-1, dtype=dtype)
     total = totals[..., -1:]
     if generator is None:
         noise = torch.rand_like(total if count == 1 else total.expand(*total.shape[:-1], count))
@@ -108,21 +117,22 @@ def complement(probs: Tensor) -> Tensor:
 
 def table_entropy(log_probs: Tensor) -> Tensor:
     # With a floor at the least float instead, a gradient above 1 overflows and meets a zero probability.
-    floored = log_probs.clamp(min=_LOG_ZERO)
-    return -(_exp(floored) * floored).sum(-1)
+    floored = log_probs.clamp_min(_LOG_ZERO)
+    return _times_exp(floored, floored).sum(-1).neg_()
 
 
 def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     """The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal tables keep their digits."""
-    finite_q = log_q.clamp(min=torch.finfo(log_q.dtype).min)
+    finite_q = log_q.clamp_min(torch.finfo(log_q.dtype).min)
     # Raising p to a share of q that is below rounding changes no term, and keeps q / p finite.
-    raised_p = log_p.clamp(min=finite_q.detach() - (40 if log_q.dtype is torch.float64 else 20))
+    raised_p = log_p.clamp_min(finite_q - (40 if log_q.dtype is torch.float64 else 20))
     log_ratio = finite_q - raised_p
-    divergence = (_exp(raised_p) * (log_ratio.expm1() - log_ratio)).sum(-1)
-    largest_ratio = (log_p.detach() - log_q.detach()).nan_to_num(0.0, math.inf).amax(-1)
-    return divergence.masked_fill(largest_ratio == math.inf, math.inf)
+    divergence = _times_exp(log_ratio.expm1() - log_ratio, raised_p).sum(-1)
+    largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
+    return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
 
 
-def _exp(x: Tensor) -> Tensor:
-    """`x.exp()`, which on a CPU is some twenty times slower where it underflows, as at every masked class."""
-    return (x * _LOG2_E).exp2_()
+def _times_exp(factor: Tensor, x: Tensor) -> Tensor:
+    """`factor * x.exp()`. On a CPU `exp` is twenty times slower where it underflows, as at masked classes."""
+    power = (x * _LOG2_E).exp2_()
+    return power.mul_(factor) if _is_eager() and not power.requires_grad else power * factor

@@ -245,6 +245,18 @@ def test_the_ends_of_the_noise_draw_the_outermost_possible_classes(classes, leve
     assert torch.equal(d.sample((2,)), expected.expand(2, -1))
 
 
+def test_single_draws_from_a_few_classes_fit():
+    d = td.Categorical(tensor(0, 1, 0, 2, 5)).expand(40)
+    counts = torch.cat([d.sample() for _ in range(200)]).bincount(minlength=5)
+    assert counts[0] == counts[2] == 0
+    assert stats.chisquare(counts[[1, 3, 4]], [1000, 2000, 5000]).pvalue > 1e-3
+
+
+def test_a_clock_at_zero_draws_no_masked_class(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "exponential_", lambda self, generator: self.zero_())
+    assert td.Categorical(logits=tensor(-INF, 0, -INF)).sample() == 1
+
+
 def test_rare_classes_of_a_vocabulary_are_drawn_in_proportion():
     # Each rare class is a third of float32's spacing at 1/2, so rounding would leave most of them undrawable.
     classes, rare, count = 50_257, 2e-8, 2_000_000

@@ -38,6 +38,11 @@ def weights_of(twin: Any) -> dict[str, Any]:
     return {given: inner[given]}
 
 
+def is_differentiated(tensor: Tensor) -> bool:
+    """Whether derivatives may flow through a tensor, backwards or forwards."""
+    return tensor.requires_grad or forward_ad._current_level >= 0
+
+
 def with_uniform(probs: Tensor, share: Tensor, mask: Tensor | None) -> Tensor:
     """`probs` with `share` of each row's mass spread evenly over the allowed classes."""
     share = share.unsqueeze(-1)
@@ -138,7 +143,7 @@ class OneOfClasses(OverClasses):
         if not is_compiling() and self._table.numel() <= 512:
             # The fewest operations, but slow per element, and with NaN derivatives at a probability of zero.
             probs = self._probs()
-            if not probs.requires_grad and forward_ad._current_level < 0:
+            if not is_differentiated(probs):
                 return torch.sum(torch.special.entr(probs), -1)
         return table_entropy(self._log_probs())
 

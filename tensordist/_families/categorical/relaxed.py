@@ -3,12 +3,14 @@ from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.compiler import is_compiling
 from torch.distributions import Distribution, ExpTransform, Transform, constraints, relaxed_categorical
 from typing_extensions import Self
 
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.categorical.classes import (
     OverClasses,
+    is_differentiated,
     logits_parameter,
     probs_parameter,
     weights_of,
@@ -53,18 +55,18 @@ class _Concrete(OverClasses):
         log_probs = self._log_probs()
         return torch.threshold(log_probs, -math.sqrt(torch.finfo(log_probs.dtype).max), -math.inf)
 
-    def _tempered(self, log_exponential: Tensor | float) -> tuple[Tensor, Tensor]:
-        """The unnormalised logs of the coordinates at minus a Gumbel draw, and 1 for each class present."""
-        log_probs = self._log_weights()
-        finite, present = split_off_infinity(
-            log_probs
-        )  # Dividing -inf would make the temperature's gradient NaN.
-        scores = (finite - log_exponential) / self.temperature.unsqueeze(-1)
-        return scores + (log_probs - finite).detach(), present
+    def _tempered(self, log_weights: Tensor, noise: Tensor | float) -> Tensor:
+        """The logs of the coordinates, up to a constant. `noise` is minus a Gumbel draw."""
+        temperature = self.temperature.unsqueeze(-1)
+        if not is_compiling() and not is_differentiated(temperature):
+            return (log_weights - noise) / temperature
+        # Dividing -inf would make the temperature's gradient NaN.
+        finite = log_weights.nan_to_num(math.nan, math.inf, 0.0)
+        return (finite - noise) / temperature + (log_weights - finite).detach()
 
-    def _draw(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    def _noise(self, shape: Size, generator: Generator | None) -> Tensor:
         uniform = self._uniform((*shape, self._num_events), generator)
-        return self._tempered(uniform.clamp_min(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_())
+        return uniform.clamp_min_(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_()
 
     def _density_terms(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's term in the log density of finite `logs`, and which classes are present."""
@@ -111,7 +113,7 @@ class ExpRelaxedCategorical(_Concrete):
     _log_prob_covers_outside = True
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return log_softmax(self._draw(shape, generator)[0])
+        return log_softmax(self._tempered(self._log_weights(), self._noise(shape, generator)))
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         return draws.masked_fill(self.float()._log_weights() == -math.inf, -math.inf)
@@ -121,7 +123,7 @@ class ExpRelaxedCategorical(_Concrete):
         logs, nonzero = split_off_infinity(value)
         terms, present = self._density_terms(logs)
         scores = terms.sum(-1) + self._log_scale(present)
-        return scores.masked_fill((nonzero - present).abs().sum(-1) > 0, -math.inf)
+        return scores.masked_fill((nonzero - present).abs_().sum(-1) > 0, -math.inf)
 
     def _entropy(self) -> Tensor:
         # At a draw, exp(s) is uniform on the simplex, whatever the logits.
@@ -130,7 +132,7 @@ class ExpRelaxedCategorical(_Concrete):
         return classes * (classes.digamma() + _EULER_GAMMA) - self._log_scale(present)
 
     def _mode(self) -> Tensor:
-        return log_softmax(self._tempered(0.0)[0])
+        return log_softmax(self._tempered(self._log_weights(), 0.0))
 
     _deterministic_sample = _mode
 
@@ -159,11 +161,18 @@ class RelaxedOneHotCategorical(_Concrete):
         return [ExpTransform()]
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return _coordinates(*self._draw(shape, generator))
+        return self._point_at(self._noise(shape, generator))[0]
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        scores, present = self._draw(shape, generator)
-        return _coordinates(scores, present), self._score(split_off_infinity(log_softmax(scores))[0])[0]
+        draws, scores = self._point_at(self._noise(shape, generator))
+        return draws, self._score(split_off_infinity(log_softmax(scores))[0])[0]
+
+    def _point_at(self, noise: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The point of the simplex for given noise, and its logs up to a constant."""
+        log_weights = self._log_weights()
+        scores = self._tempered(log_weights, noise)
+        floor = split_off_infinity(log_weights.detach())[1] * _least_coordinate(scores.dtype)
+        return softmax(scores).clamp_min(floor), scores
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         absent = self.float()._log_weights() == -math.inf
@@ -189,13 +198,9 @@ class RelaxedOneHotCategorical(_Concrete):
         return super()._paired_scores(other, count, generator)
 
     def _deterministic_sample(self) -> Tensor:
-        return _coordinates(*self._tempered(0.0))
+        return self._point_at(0.0)[0]
 
 
 def _least_coordinate(dtype: torch.dtype) -> float:
     """Far enough above the least float that the gradient of a score, some multiple of 1 / x, stays finite."""
     return {torch.float16: 2.0**-24, torch.float64: 2.0**-1000}.get(dtype, 2.0**-110)
-
-
-def _coordinates(scores: Tensor, present: Tensor) -> Tensor:
-    return softmax(scores).clamp(min=present * _least_coordinate(scores.dtype))

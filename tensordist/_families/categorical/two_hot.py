@@ -114,7 +114,7 @@ class TwoHot(OrderedClasses):
         value = value.clamp(lower, upper)
         weights = torch.stack([upper - value, value - lower]) / (upper - lower)
         impossible = scores == -math.inf
-        total = (weights * scores.masked_fill(impossible, 0)).sum(0)
+        total: Tensor = (weights * scores.masked_fill(impossible, 0)).sum(0)
         return total.masked_fill((impossible & (weights > 0)).any(0), -math.inf)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
