@@ -97,7 +97,7 @@ class MixtureSameFamily(Composite):
         return self._parts.event_shape
 
     @property
-    def _axis(self) -> int:
+    def _part_axis(self) -> int:
         """Where the components lie in a tensor that has their events too."""
         return -1 - len(self._parts.event_shape)
 
@@ -114,7 +114,7 @@ class MixtureSameFamily(Composite):
 
     def _picked(self, values: Tensor, index: Tensor) -> Tensor:
         index = self._by_event(index.unsqueeze(-1)).expand(*index.shape, 1, *self._parts.event_shape)
-        return values.gather(self._axis, index).squeeze(self._axis)
+        return values.gather(self._part_axis, index).squeeze(self._part_axis)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         sample_shape = self._sample_shape(shape)
@@ -125,27 +125,27 @@ class MixtureSameFamily(Composite):
         if not draws.is_floating_point():
             return draws
         # Each component rounds the draw into its own support, and the one that moves it least had it there.
-        spread = draws.unsqueeze(self._axis)
+        spread = draws.unsqueeze(self._part_axis)
         spread = spread.expand(
-            *draws.shape[: draws.ndim + self._axis + 1], self._parts._shape[-1], *self._parts.event_shape
+            *draws.shape[: draws.ndim + self._part_axis + 1], self._parts._shape[-1], *self._parts.event_shape
         )
         rounded = self._parts._narrowed(spread)
         distance = (
             (rounded - spread)
             .abs()
-            .reshape(*spread.shape[: spread.ndim + self._axis + 1], self._parts.event_shape.numel())
+            .reshape(*spread.shape[: spread.ndim + self._part_axis + 1], self._parts.event_shape.numel())
         )
         distance = distance.sum(-1).masked_fill(self.mixture_distribution.logits == -math.inf, math.inf)
         return self._picked(rounded, distance.argmin(-1))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        scores = _unvalidated(self._parts).log_prob(value.unsqueeze(self._axis))
+        scores = _unvalidated(self._parts).log_prob(value.unsqueeze(self._part_axis))
         return log_sum_exp(scores + self.mixture_distribution.logits, -1)
 
     # For components with events, these are the marginals of each element.
 
     def _average(self, terms: Tensor) -> Tensor:
-        return (self._by_event(self.mixture_distribution.probs) * terms).sum(self._axis)
+        return (self._by_event(self.mixture_distribution.probs) * terms).sum(self._part_axis)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return self._chance("cdf", "survival", value)
@@ -168,14 +168,14 @@ class MixtureSameFamily(Composite):
     def _log_chance(self, tail: str, other_tail: str, value: Tensor) -> Tensor:
         log_weights = self._by_event(self.mixture_distribution.logits)
         near, far = (
-            log_sum_exp(log_weights + getattr(self._parts, name)(self._spread(value)), self._axis)
+            log_sum_exp(log_weights + getattr(self._parts, name)(self._spread(value)), self._part_axis)
             for name in (tail, other_tail)
         )
         small = near < far
         return torch.where(small, near, log1mexp(far.masked_fill(small, -1)))
 
     def _spread(self, value: Tensor) -> Tensor:
-        return value.unsqueeze(self._axis) if value.ndim >= -self._axis - 1 else value
+        return value.unsqueeze(self._part_axis) if value.ndim >= -self._part_axis - 1 else value
 
     def _icdf(self, value: Tensor) -> Tensor:
         if self._parts.event_shape:
@@ -223,7 +223,7 @@ class MixtureSameFamily(Composite):
 
     def _variance(self) -> Tensor:
         means = self._present(self._parts.mean)
-        offsets = (means - self._average(means).unsqueeze(self._axis)).nan_to_num(0.0, 0.0, 0.0)
+        offsets = (means - self._average(means).unsqueeze(self._part_axis)).nan_to_num(0.0, 0.0, 0.0)
         return self._average(self._present(self._parts.variance + offsets.square()))
 
     def _deterministic_sample(self) -> Tensor:

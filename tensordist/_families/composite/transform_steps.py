@@ -195,8 +195,11 @@ def _next_float(end: Any, way: int, dtype: torch.dtype) -> Any:
     )
 
 
-def pulled_inside(constraint: Any, value: Tensor) -> Tensor:
-    """`value` moved strictly inside. On an end, or outside, an inverse is infinite or NaN, as is its gradient."""
+def pulled_inside(constraint: Any, value: Tensor, given: Tensor | None = None) -> Tensor:
+    """`value` moved strictly inside: on an end or past it, an inverse and its gradient are not finite.
+
+    `given` is the value before it was widened, whose dtype tells how much rounding to allow.
+    """
     constraint = innermost(constraint)
     if constraint is None or is_real(constraint) or constraint.is_discrete:
         return value
@@ -213,7 +216,7 @@ def pulled_inside(constraint: Any, value: Tensor) -> Tensor:
         return torch.stack(
             [pulled_inside(*pair) for pair in zip(constraint.cseq, pieces, strict=True)], constraint.dim
         )
-    inside = satisfies(constraint, value)
+    inside = satisfies(constraint, value if given is None else given)
     return torch.where(
         inside.reshape(*inside.shape, *[1] * constraint.event_dim), value, interior_point(constraint, value)
     )

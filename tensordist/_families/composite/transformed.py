@@ -29,7 +29,7 @@ from tensordist._families.composite.transform_steps import (
 )
 from tensordist._families.composite.transformed_state import TransformedState
 from tensordist._parameterized import values_are_readable
-from tensordist._support import bounds, innermost, satisfies
+from tensordist._support import HALF, bounds, innermost, satisfies
 
 _OPPOSITE = {"cdf": "survival", "survival": "cdf", "log_cdf": "log_survival", "log_survival": "log_cdf"}
 
@@ -46,7 +46,6 @@ class TransformedDistribution(TransformedState):
     tensor(10.)
     """
 
-    _log_prob_covers_outside = True
     _cdf_covers_ends = True
     entropy = EntropyOfSome()
 
@@ -122,7 +121,16 @@ class TransformedDistribution(TransformedState):
 
     # Scoring
 
-    def _log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
+        working, point, dtype = self._operands(value)
+        # A simplex in half precision sums to 1 only within its own rounding.
+        given = value if isinstance(value, Tensor) and value.dtype in HALF else point
+        if self._validates(point):
+            working._validate_sample(given)
+        scores = self._sum_events(working._log_prob(point, given))
+        return scores if scores.dtype is dtype else scores.to(dtype)
+
+    def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Tensor:
         steps, rank = self._steps(), len(self._family_event_shape())
         images, discrete = self._images(steps), self._is_discrete()
         y, jacobian, inside = value, 0.0, None
@@ -134,10 +142,11 @@ class TransformedDistribution(TransformedState):
                 # Unless the base has yet to judge it, the value was inside, and only rounding can say otherwise.
                 y = y if unchecked else pulled_inside(support, y)
             elif not remembers(step, y):
+                judged = given if y is value and given is not None and support.event_dim else y
                 if unchecked and not is_real(support):
-                    holds = _all_last(satisfies(support, y), rank - reduced_dims(support))
+                    holds = _all_last(satisfies(support, judged), rank - reduced_dims(support))
                     inside = holds if inside is None else inside & holds
-                y = pulled_inside(step.codomain, y)
+                y = pulled_inside(step.codomain, y, judged)
             if later is not None and not discrete:
                 jacobian = jacobian + log_jacobian(later[0], y, later[1], rank)
             if step is not None:
