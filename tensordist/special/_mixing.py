@@ -14,10 +14,13 @@ def log_sum_exp(terms: Tensor, dim: int) -> Tensor:
     return total.clamp(min=0.5).log() + top.squeeze(dim)
 
 
-def least_float_where(holds: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor) -> Tensor:
+def least_float_where(
+    holds: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor, whole: bool, may_stop: bool
+) -> Tensor:
     """The least float from `lower` to `upper` at which a monotone condition holds, or else `upper`.
 
-    Bisecting the floats by their rank takes one step for each bit, however far apart or near zero the ends are.
+    Bisecting floats by their rank takes at most one step for each bit, however far apart the ends are.
+    `whole` says that the condition changes only at integers, and `may_stop` that values may be read.
     """
     info = torch.finfo(lower.dtype)
     integer = torch.int64 if info.bits == 64 else torch.int32
@@ -38,4 +41,8 @@ def least_float_where(holds: Callable[[Tensor], Tensor], lower: Tensor, upper: T
             torch.where(reached, low, torch.minimum(middle + 1, high)),
             torch.where(reached, middle, high),
         )
+        if whole:
+            low, high = rank(ranked(low).ceil()), rank(ranked(high).floor())
+        if may_stop and bool((low >= high).all()):
+            break
     return ranked(high)

@@ -227,6 +227,11 @@ def test_mixture_ignores_the_moments_of_a_component_without_weight():
     assert_close((d.mean, d.variance), (torch.tensor(1.5), torch.tensor(0.75)))
 
 
+def test_mixture_of_simplices_scores_its_draws_in_half_precision():
+    d = mixture(T.Dirichlet(2 + positive(2, 5))).bfloat16()
+    assert d.log_prob(d.sample((100,))).isfinite().all()
+
+
 def test_mixture_broadcasts_weights_over_shared_components():
     d = mixture(T.Normal(torch.tensor([-50.0, 50.0]), 1.0), torch.eye(2))
     assert d.batch_shape == (2,) and (d.sample((9,)).sign() == torch.tensor([-1, 1])).all()
@@ -379,6 +384,20 @@ def test_monotone_transforms_have_true_supports_and_tails():
     assert torch.autograd.grad((d.log_prob(x).exp() + d.cdf(x)).sum(), scale)[0].isfinite().all()
     with pytest.raises(ValueError, match="support"):
         TransformedDistribution(T.Uniform(0.0, 1.0), D.ExpTransform()).log_prob(0.5)
+
+
+@pytest.mark.parametrize("scale", [2.0, -2.0, torch.tensor(2.0), torch.tensor(-2.0)])
+def test_a_half_line_support_has_a_bijection(scale):
+    support = TransformedDistribution(T.Exponential(1.0), D.AffineTransform(1.0, scale)).support
+    assert_close(D.biject_to(support)(torch.tensor(0.0)), torch.as_tensor(1 + scale / 2))
+
+
+def test_composites_are_saved_with_torchs_transforms(chain, tmp_path):
+    squashed = TransformedDistribution(normal(4, 2, 6), chain())
+    d = Joint({"a": Independent(squashed, len(squashed.shape)), "b": mixture(normal(3))})
+    T.save(d, tmp_path / "d")
+    x = d.sample()
+    assert_close(torch.stack([d, T.load(tmp_path / "d")]).log_prob(x), d.log_prob(x).expand(2))
 
 
 @pytest.mark.parametrize("scale", [0.1, -0.1])

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 from containers.checks import DeviceLike, as_device, check_fit
 from containers.node import NO_STATIC
 from tensordist._distribution import TensorDistribution
+from tensordist._support import HALF
 
 
 class Composite(TensorDistribution):
@@ -35,13 +36,26 @@ class Composite(TensorDistribution):
         if shape is not None or event_dims is not None:
             self._split_shape(shape, event_dims)
 
+    def log_prob(self, value: Any) -> Tensor:
+        working, point, dtype = self._operands(value)
+        # A simplex in half precision sums to 1 only within its own rounding.
+        given = value if isinstance(value, Tensor) and value.dtype in HALF else point
+        if self._validates(point):
+            working._validate_sample(given)
+        scores = self._sum_events(working._log_prob(point, given))
+        return scores if scores.dtype is dtype else scores.to(dtype)
+
+    def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Tensor:
+        """The score, -inf outside the support. `given` is the value before it was widened."""
+        return super()._log_prob(value)
+
     def _sample_shape(self, shape: Size) -> Size:
         """The dimensions that a sampling formula's `shape` has in front of the parameters' own."""
         return shape[: len(shape) - len(self._shape) - self._event_dims]
 
 
 class EntropyOfSome:
-    """An `entropy` that only some instances have. The class shows torch's, which tells TorchRL not to rely on it."""
+    """An `entropy` that only some instances have. The class shows torch's, so TorchRL expects none."""
 
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:

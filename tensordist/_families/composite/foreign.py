@@ -100,7 +100,7 @@ class Foreign(HoldsOpaque):
     def log_prob(self, value: Any) -> Tensor:
         return self._sum_events(self.held.log_prob(value))
 
-    def _log_prob(self, value: Tensor) -> Any:
+    def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Any:
         return self.held.log_prob(value)
 
     def _entropy(self) -> Any:

@@ -39,8 +39,8 @@ class Independent(Composite):
         kept = len(base._shape) - reinterpreted_batch_ndims
         if kept < 0 or reinterpreted_batch_ndims < 0:
             raise ValueError(
-                f"Independent: reinterpreted_batch_ndims must be from 0 to {len(base._shape)} for batch shape "
-                f"{tuple(base._shape)}, got {reinterpreted_batch_ndims}"
+                f"Independent: reinterpreted_batch_ndims must be from 0 to {len(base._shape)} for batch "
+                f"shape {tuple(base._shape)}, got {reinterpreted_batch_ndims}"
             )
         static = {"reinterpreted_batch_ndims": reinterpreted_batch_ndims}
         self._store({"base_dist": base}, base._shape[:kept], validate_args, device, shape, event_dims, static)

@@ -23,10 +23,10 @@ class Joint(Composite):
     """Independent, named distributions as one. Samples and summaries are TensorDicts, and scores are sums.
 
     The parts' batch shapes broadcast. With `shape`, each part's further dimensions join its event. A nested
-    dict is a nested Joint, and `d[name]` is a part. `rsample` keeps the gradients of the parts that have them.
+    dict is a nested Joint, and `d[name]` is a part. `rsample` keeps whatever gradients the parts have.
 
-    >>> parts = {"move": tensordist.Normal(torch.zeros(8, 2), 1.0), "aim": tensordist.Normal(torch.zeros(8), 1.0)}
-    >>> d = tensordist.Joint(parts, shape=(8,))
+    >>> move, jump = tensordist.Normal(torch.zeros(8, 2), 1.0), tensordist.Bernoulli(torch.rand(8))
+    >>> d = tensordist.Joint({"move": move, "jump": jump}, shape=(8,))
     >>> d.log_prob(d.sample()).shape, d[0].mean["move"]
     (torch.Size([8]), tensor([0., 0.]))
     """
@@ -86,7 +86,7 @@ class Joint(Composite):
         for name in self._data:
             if name not in table:
                 raise KeyError(
-                    f"Joint: {describe((*path, name))} is missing from the value, which has {list(table.keys())}"
+                    f"Joint: {describe((*path, name))} is missing: the value has {list(table.keys())}"
                 )
         return [(name, part, table[name]) for name, part in self._data.items()]
 

@@ -16,6 +16,7 @@ from tensordist._families.categorical import Categorical
 from tensordist._families.composite.composite import Composite, EntropyOfSome, draw
 from tensordist._families.composite.foreign import as_component, as_given, as_torch
 from tensordist._families.composite.joint import Joint
+from tensordist._parameterized import values_are_readable
 from tensordist._support import bounds, innermost, satisfies
 from tensordist.special._elementary import log1mexp
 from tensordist.special._mixing import least_float_where, log_sum_exp
@@ -35,7 +36,6 @@ class MixtureSameFamily(Composite):
     (tensor(0.0833), tensor(2.4000))
     """
 
-    _log_prob_covers_outside = True
     _cdf_covers_ends = True
     entropy = EntropyOfSome()
 
@@ -53,17 +53,16 @@ class MixtureSameFamily(Composite):
         if isinstance(weights, Distribution):
             weights = as_component(weights, _NAME, "mixture_distribution")
         if not isinstance(weights, Categorical):
-            raise ValueError(
-                f"{_NAME}: mixture_distribution must be a Categorical, got a {type(mixture_distribution).__name__}"
-            )
+            kind = type(mixture_distribution).__name__
+            raise ValueError(f"{_NAME}: mixture_distribution must be a Categorical, got a {kind}")
         parts = as_component(component_distribution, _NAME, "component_distribution")
         if isinstance(parts, Joint):
             raise TypeError(f"{_NAME} cannot mix Joints: its components must draw tensors")
         count = weights.param_shape[-1]
         if not parts._shape or parts._shape[-1] != count:
             raise MismatchError(
-                f"{_NAME}: mixture_distribution has {count} classes, so the batch shape of component_distribution "
-                f"must end with {count}, got {tuple(parts._shape)}"
+                f"{_NAME}: mixture_distribution has {count} classes, so the batch shape of "
+                f"component_distribution must end with {count}, got {tuple(parts._shape)}"
             )
         batch = _broadcast_pair(weights._shape, parts._shape[:-1], _NAME, "component_distribution")
         like, weights_like = parts._reference(), weights._reference()
@@ -138,8 +137,9 @@ class MixtureSameFamily(Composite):
         distance = distance.sum(-1).masked_fill(self.mixture_distribution.logits == -math.inf, math.inf)
         return self._picked(rounded, distance.argmin(-1))
 
-    def _log_prob(self, value: Tensor) -> Tensor:
-        scores = _unvalidated(self._parts).log_prob(value.unsqueeze(self._part_axis))
+    def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Tensor:
+        point = given if given is not None and given.ndim else value
+        scores = _unvalidated(self._parts).log_prob(point.unsqueeze(self._part_axis))
         return log_sum_exp(scores + self.mixture_distribution.logits, -1)
 
     # For components with events, these are the marginals of each element.
@@ -183,25 +183,23 @@ class MixtureSameFamily(Composite):
         fixed, level = self.detach(), value.detach()
         inside = (level > 0) & (level < 1)
         discrete = getattr(self._support, "is_discrete", False)
-        upper_half = level > (1 if discrete else 0.5)  # Steps must fall just where `cdf` puts them.
 
         def reached(x: Tensor) -> Tensor:
-            below = fixed._cdf(x) if discrete else fixed._average(fixed._parts.cdf(x.unsqueeze(-1)))
-            if discrete:
-                return below >= level
-            return torch.where(
-                upper_half,
-                fixed._average(fixed._parts.survival(x.unsqueeze(-1))) <= 1 - level,
-                below >= level,
+            if discrete:  # The steps must fall just where `cdf` puts them.
+                return fixed._cdf(x) >= level
+            below, above = (
+                fixed._average(f(x.unsqueeze(-1))) for f in (fixed._parts.cdf, fixed._parts.survival)
             )
+            return torch.where(level > 0.5, above <= 1 - level, below >= level)
 
         # The answer lies between the components' own quantiles.
         own = _unvalidated(fixed._parts).icdf(level.unsqueeze(-1)).to(level.dtype)
         absent = fixed.mixture_distribution.logits == -math.inf
         lower, upper = own.masked_fill(absent, math.inf).amin(-1), own.masked_fill(absent, -math.inf).amax(-1)
-        quantile = torch.where(
-            inside, least_float_where(reached, lower, upper), torch.where(level == 0, lower, upper)
-        )
+        end = torch.where(level == 0, lower, upper)
+        lower, upper = torch.where(inside, lower, end), torch.where(inside, upper, end)
+        quantile = least_float_where(reached, lower, upper, discrete, values_are_readable(lower))
+        quantile = torch.where(inside & ~lower.isnan(), quantile, end)
         if discrete or not torch.is_grad_enabled():
             return quantile
         # The implicit gradient: a Newton step whose value is zero.

@@ -1,8 +1,8 @@
 """torch's transforms taken apart into plain data and leaves, so that batch operations reach their tensors.
 
 A record is `(class name, cache size, other arguments, records of the transforms inside)`. A transform's place
-is a key such as "0.1", and its parameters are stored under "0.1.loc": tensors as leaves, and numbers as static
-fields. A transform of any other class is stored whole, as a static field.
+is a key such as "0.1", and its parameters are stored under "0.1.loc": tensors as leaves, and numbers as
+static fields. A transform of any other class is stored whole, as a static field.
 """
 
 from __future__ import annotations

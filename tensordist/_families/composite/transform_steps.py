@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
-from torch.distributions import Transform, constraints, transforms
+from torch.distributions import Transform, biject_to, constraints, transform_to, transforms
 
 from tensordist._broadcasting import _broadcast_pair, compact
 from tensordist._families.composite.composite import sum_last
@@ -84,7 +84,7 @@ def remembers(step: Any, y: Tensor) -> bool:
 
 
 def log_jacobian(step: Any, x: Tensor, y: Tensor, rank: int) -> Any:
-    """log |det dy/dx| over the last `rank` dimensions of x, as a tensor or number that broadcasts to the rest."""
+    """log |det dy/dx| over the last `rank` dimensions of x. It broadcasts to the other dimensions."""
     kind = type(step)
     if kind is transforms.AffineTransform:
         # torch's own misses the event dimensions along which the scale is broadcast.
@@ -105,7 +105,7 @@ def log_jacobian(step: Any, x: Tensor, y: Tensor, rank: int) -> Any:
 
 
 def reduced_dims(constraint: Any) -> int:
-    """How many dimensions a check or a Jacobian removes. A stack counts its axis as an event's, yet keeps it."""
+    """How many dimensions a check or a Jacobian removes. A stack keeps an axis that it counts."""
     if isinstance(constraint, constraints.stack):
         return max(reduced_dims(piece) for piece in constraint.cseq)
     return constraint.event_dim  # type: ignore[no-any-return]
@@ -158,22 +158,29 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
     )
     if not isinstance(upper, Tensor) and upper == math.inf:
         return constraints.greater_than_eq(lower), True
-    if not isinstance(lower, Tensor) and lower == -math.inf:
-        return _AtMost(upper), True
-    return constraints.interval(lower, upper), True
+    return _Span(lower, upper), True
 
 
-class _AtMost(constraints.less_than):
-    def check(self, value: Tensor) -> Any:
-        return value <= self.upper_bound
+class _Span(constraints.interval):
+    """An interval with an end that may be infinite, which only its value can tell."""
 
 
-def _register_at_most() -> None:
-    for registry in (torch.distributions.biject_to, torch.distributions.transform_to):
-        registry.register(_AtMost, registry._registry[constraints.less_than])
+def _narrowest_kind(span: _Span) -> Any:
+    lower, upper = span.lower_bound, span.upper_bound
+    endless_below, endless_above = (torch.as_tensor(end).isinf() for end in (lower, upper))
+    if not endless_below.any():
+        if endless_above.all():
+            return constraints.greater_than(lower)
+        if not endless_above.any():
+            return constraints.interval(lower, upper)
+    elif endless_below.all() and not endless_above.any():
+        return constraints.less_than(upper)
+    return constraints.real  # The rows differ in kind, and this holds them all.
 
 
-_register_at_most()
+# torch's bijection onto an interval is NaN or infinite unless both ends are finite.
+biject_to.register(_Span, lambda span: biject_to(_narrowest_kind(span)))
+transform_to.register(_Span, lambda span: transform_to(_narrowest_kind(span)))
 
 
 def _clamped(value: Tensor, lower: Any, upper: Any) -> Tensor:
@@ -193,6 +200,20 @@ def _next_float(end: Any, way: int, dtype: torch.dtype) -> Any:
     return end + way * max(
         abs(end) * 0.51 * info.eps, info.tiny * (info.eps if dtype is torch.float16 else 1)
     )
+
+
+def lies_outside(constraint: Any, value: Tensor) -> Any:
+    """The opposite of `satisfies`, except that NaN is not outside an interval, so a fault upstream shows."""
+    if type(constraint) is constraints.greater_than:
+        return value <= constraint.lower_bound
+    if type(constraint) is constraints.greater_than_eq:
+        return value < constraint.lower_bound
+    if isinstance(constraint, constraints.interval):
+        lower, upper = constraint.lower_bound, constraint.upper_bound
+        if isinstance(lower, float) and isinstance(upper, float) and lower == -upper:
+            return value.abs() > upper
+        return (value < lower) | (value > upper)
+    return ~satisfies(constraint, value)
 
 
 def pulled_inside(constraint: Any, value: Tensor, given: Tensor | None = None) -> Tensor:

@@ -21,6 +21,7 @@ from tensordist._families.composite.transform_steps import (
     image,
     is_interval,
     is_real,
+    lies_outside,
     log_jacobian,
     pulled_inside,
     reduced_dims,
@@ -29,7 +30,7 @@ from tensordist._families.composite.transform_steps import (
 )
 from tensordist._families.composite.transformed_state import TransformedState
 from tensordist._parameterized import values_are_readable
-from tensordist._support import HALF, bounds, innermost, satisfies
+from tensordist._support import bounds, innermost, interior_point
 
 _OPPOSITE = {"cdf": "survival", "survival": "cdf", "log_cdf": "log_survival", "log_survival": "log_cdf"}
 
@@ -64,7 +65,7 @@ class TransformedDistribution(TransformedState):
         return flattened(self._chain())
 
     def _images(self, steps: list[Any]) -> list[tuple[Any, bool]]:
-        """The support of the base and after each step, and whether it is the exact image of the one before."""
+        """The support of the base and after each step, and whether each is the exact image of the last."""
         like = self._reference()
         images = [(innermost(self._base.support), False)]
         for step in steps:
@@ -114,46 +115,42 @@ class TransformedDistribution(TransformedState):
         return x
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        """The base's values, transformed. They can differ by row, so they always have the whole batch shape."""
+        """The base's values, transformed. They can differ by row, so they are always expanded."""
         if self._event_dims:
             return super().enumerate_support(expand)
         return self._mapped(self._base.enumerate_support().to(self.dtype))
 
     # Scoring
 
-    def log_prob(self, value: Any) -> Tensor:
-        working, point, dtype = self._operands(value)
-        # A simplex in half precision sums to 1 only within its own rounding.
-        given = value if isinstance(value, Tensor) and value.dtype in HALF else point
-        if self._validates(point):
-            working._validate_sample(given)
-        scores = self._sum_events(working._log_prob(point, given))
-        return scores if scores.dtype is dtype else scores.to(dtype)
-
     def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Tensor:
         steps, rank = self._steps(), len(self._family_event_shape())
         images, discrete = self._images(steps), self._is_discrete()
-        y, jacobian, inside = value, 0.0, None
-        later: Any = None  # The step after this one, whose Jacobian waits until its input is safely inside.
-        unchecked = True
-        for position in range(len(steps), -1, -1):
-            step, (support, exact) = steps[position - 1] if position else None, images[position]
-            if step is None:
-                # Unless the base has yet to judge it, the value was inside, and only rounding can say otherwise.
-                y = y if unchecked else pulled_inside(support, y)
-            elif not remembers(step, y):
-                judged = given if y is value and given is not None and support.event_dim else y
-                if unchecked and not is_real(support):
-                    holds = _all_last(satisfies(support, judged), rank - reduced_dims(support))
-                    inside = holds if inside is None else inside & holds
-                y = pulled_inside(step.codomain, y, judged)
-            if later is not None and not discrete:
-                jacobian = jacobian + log_jacobian(later[0], y, later[1], rank)
-            if step is not None:
-                later, unchecked = (step, y), not exact
-                y, rank = step.inv(y), rank + step.domain.event_dim - step.codomain.event_dim
-        scores = self._base.log_prob(self._snapped(y, value) if discrete else y) - jacobian
-        return scores if inside is None else torch.where(inside, scores, scores.detach().clamp(max=-math.inf))
+        # Just inside an end one inverse is finite, but what follows it could overflow into a NaN gradient.
+        fragile = torch.is_grad_enabled() and (len(steps) > 1 or not is_real(images[0][0]))
+        y, outside, judged = value, None, False
+        points, ranks = [], [rank]  # From the value back to the base.
+        for step, (support, exact) in zip(steps[::-1], images[::-1], strict=False):
+            if not remembers(step, y):
+                original = given if y is value and given is not None and support.event_dim else y
+                if not judged and not is_real(support):
+                    strays = lies_outside(support, original)
+                    if fragile and is_interval(support):
+                        y = torch.where(strays, interior_point(support, y), y)
+                    dims = rank - reduced_dims(support)
+                    strays = strays.flatten(-dims).any(-1) if dims > 0 else strays
+                    outside = strays if outside is None else outside | strays
+                y = pulled_inside(step.codomain, y, original)
+            points.append(y)
+            y, judged = step.inv(y), exact
+            rank += step.domain.event_dim - step.codomain.event_dim
+            ranks.append(rank)
+        if judged:  # Then only rounding can have put it outside the base's support.
+            y = pulled_inside(images[0][0], y)
+        points.append(y)
+        scores = self._base.log_prob(self._snapped(y, value) if discrete else y)
+        for position, step in enumerate(() if discrete else steps[::-1], 1):
+            scores = scores - log_jacobian(step, points[position], points[position - 1], ranks[position])
+        return scores if outside is None else scores.masked_fill(outside, -math.inf)
 
     def _snapped(self, x: Tensor, value: Tensor) -> Tensor:
         """The integer that maps to `value`, where there is one, which rounding in the inverse can miss."""
@@ -177,12 +174,17 @@ class TransformedDistribution(TransformedState):
     def _tail(self, formula: str, value: Any, below: float, above: float) -> Tensor:
         working, point, dtype = self._operands(value)
         name, sign, steps = formula[1:], working._direction("cdf"), working._steps()
-        x = point
+        support = innermost(working._support)
+        lower, upper = bounds(support)
+        is_below, is_above = point <= lower, point >= upper
+        x = (
+            point
+            if is_real(support)
+            else torch.where(is_below | is_above, interior_point(support, point), point)
+        )
         for step in reversed(steps):
             x = step.inv(x if remembers(step, x) else pulled_inside(step.codomain, x))
         mirrored, base = x, working._base
-        lower, upper = bounds(innermost(working._support))
-        is_below = point <= lower
         if working._is_discrete():
             x = working._snapped(x, point)
             mirrored = x.ceil() - 1  # P(X >= x) is the survival of the integer before.
@@ -190,7 +192,7 @@ class TransformedDistribution(TransformedState):
             result = torch.where(sign > 0, getattr(base, name)(x), getattr(base, _OPPOSITE[name])(mirrored))
         else:
             result = getattr(base, name)(x) if sign > 0 else getattr(base, _OPPOSITE[name])(mirrored)
-        return torch.where(is_below, below, torch.where(point >= upper, above, result)).to(dtype)
+        return torch.where(is_below, below, torch.where(is_above, above, result)).to(dtype)
 
     def _icdf(self, value: Tensor) -> Tensor:
         sign = self._direction("quantile function")
@@ -272,10 +274,6 @@ class TransformedDistribution(TransformedState):
         return cls(twin.base_dist, twin.transforms, vars(twin).get("_validate_args"))
 
 
-def _all_last(holds: Tensor, dims: int) -> Tensor:
-    return holds.flatten(-dims).all(-1) if dims > 0 else holds
-
-
 def _off_open_end(steps: list[Any], draws: Tensor) -> Tensor:
     """Move draws that have underflowed onto an end that the support lacks, unless a cache knows them."""
     if steps and not steps[-1]._cache_size and isinstance(steps[-1].codomain, constraints.greater_than):
@@ -284,7 +282,7 @@ def _off_open_end(steps: list[Any], draws: Tensor) -> Tensor:
 
 
 def _parameter_pairs(p: Any, q: Any) -> list[tuple[Any, Any]] | None:
-    """The transforms' parameters that only their values can show to be equal, or None if anything else differs."""
+    """The transforms' tensors that must be equal in value, or None if anything else differs."""
     if without_caches(p._static["transforms"]) != without_caches(q._static["transforms"]):
         return None
     mine, theirs = {**p._static, **p._data}, {**q._static, **q._data}

@@ -46,9 +46,7 @@ class TransformedState(HoldsOpaque):
         chain = list(transforms) if isinstance(transforms, (list, tuple)) else [transforms]
         for transform in chain:
             if not isinstance(transform, Transform):
-                raise ValueError(
-                    f"{_NAME}: transforms must be a Transform or a list of them, got a {type(transform).__name__}"
-                )
+                raise ValueError(f"{_NAME}: transforms must be Transforms, got a {type(transform).__name__}")
         base, event_shape = _fitted(as_component(base_distribution, _NAME, "base_distribution"), chain)
         recorder = Recorder(len(base._shape))
         records = recorder.chain(chain, "", base._shape + base.event_shape)
@@ -60,6 +58,9 @@ class TransformedState(HoldsOpaque):
     @property
     def _base(self) -> TensorDistribution:
         return self._data["base_dist"]  # type: ignore[no-any-return]
+
+    def _reference(self) -> Tensor:
+        return self._data["base_dist"]._reference()  # type: ignore[no-any-return]
 
     def _family_event_shape(self) -> Size:
         own = self._static["event_shape"]
@@ -171,8 +172,9 @@ class TransformedState(HoldsOpaque):
                 return
         except (RuntimeError, ValueError, AssertionError, IndexError) as error:
             cause = error
+        names = " or ".join(type(x.value).__name__ for x in held)
         raise TypeError(
-            f"batch operations cannot follow {' or '.join(type(x.value).__name__ for x in held)}, which treats "
+            f"batch operations cannot follow {names}, which treats "
             f"the rows of batch shape {tuple(self._shape)} differently; move the base and the transform's "
             "tensors yourself, or make those dimensions part of the event"
         ) from cause
