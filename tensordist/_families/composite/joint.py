@@ -252,7 +252,7 @@ def _can_rsample(part: TensorDistribution) -> bool:
 
 
 def _total(terms: Iterable[Tensor]) -> Tensor:
-    return functools.reduce(operator.add, list(terms))  # type: ignore[no-any-return]
+    return functools.reduce(operator.add, list(terms))
 
 
 def _same_keys(p: Joint, q: Any) -> bool:

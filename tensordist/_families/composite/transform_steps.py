@@ -158,7 +158,7 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
     )
     if not isinstance(upper, Tensor) and upper == math.inf:
         return constraints.greater_than_eq(lower), True
-    return _Span(lower, upper), True
+    return _Span(lower, upper), True  # type: ignore[no-untyped-call]
 
 
 class _Span(constraints.interval):

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.distributions import Distribution, constraints, transforms
+from torch.distributions import Distribution, Transform, constraints, transforms
 from typing_extensions import Self
 
+from containers.checks import DeviceLike
 from containers.node import Node
 from kl_registry import has_kl, kl_divergence, register_kl
 from tensordist._distribution import TensorDistribution
@@ -49,6 +51,18 @@ class TransformedDistribution(TransformedState):
 
     _cdf_covers_ends = True
     entropy = EntropyOfSome()
+
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        transforms: Transform | list[Transform],
+        validate_args: bool | None = None,
+        *,
+        device: DeviceLike | None = None,
+        shape: Sequence[int] | None = None,
+        event_dims: int | None = None,
+    ) -> None:
+        self._take_apart(base_distribution, transforms, validate_args, device, shape, event_dims)
 
     @property
     def has_rsample(self) -> bool:  # type: ignore[override]
@@ -140,6 +154,9 @@ class TransformedDistribution(TransformedState):
                     strays = strays.flatten(-dims).any(-1) if dims > 0 else strays
                     outside = strays if outside is None else outside | strays
                 y = pulled_inside(step.codomain, y, original)
+                if isinstance(upright(step), (transforms.CatTransform, transforms.StackTransform)):
+                    # Pieces with and without tensors of their own must come out in one shape.
+                    y = y.expand(torch.broadcast_shapes(y.shape, (*self._full_shape, *[1] * rank)))
             points.append(y)
             y, judged = step.inv(y), exact
             rank += step.domain.event_dim - step.codomain.event_dim

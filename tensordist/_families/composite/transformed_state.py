@@ -33,15 +33,14 @@ class TransformedState(HoldsOpaque):
 
     _kept: tuple[list[Transform], Any, list[tuple[Any, bool]]] | None
 
-    def __init__(
+    def _take_apart(
         self,
         base_distribution: Distribution,
         transforms: Transform | list[Transform],
-        validate_args: bool | None = None,
-        *,
-        device: DeviceLike | None = None,
-        shape: Sequence[int] | None = None,
-        event_dims: int | None = None,
+        validate_args: bool | None,
+        device: DeviceLike | None,
+        shape: Sequence[int] | None,
+        event_dims: int | None,
     ) -> None:
         chain = list(transforms) if isinstance(transforms, (list, tuple)) else [transforms]
         for transform in chain:
@@ -91,8 +90,7 @@ class TransformedState(HoldsOpaque):
             self._kept = chain, None, []
 
     def _replace(self, base: Any, chain: list[Transform]) -> None:
-        dims = self._event_dims
-        TransformedState.__init__(self, base, chain, self._validate, device=self._device, event_dims=dims)
+        self._take_apart(base, chain, self._validate, self._device, None, self._event_dims)
 
     def _signature(self) -> list[tuple[Any, bool]]:
         leaves = [leaf for key, leaf in self._data.items() if key != "base_dist"]
@@ -121,6 +119,14 @@ class TransformedState(HoldsOpaque):
     def _restore_state(self, state: dict[str, Any]) -> None:
         super()._restore_state(state)
         self._kept = None
+        self._follow(state.get("aliases", {}).items())
+
+    def __getstate__(self) -> dict[str, Any]:
+        parts = super().__getstate__()
+        if aliases := self._aliases():  # A file would give each its own copy, which follows nothing.
+            parts["attributes"] = {name: x for name, x in self.__dict__.items() if name not in aliases}
+            parts["state"]["aliases"] = aliases
+        return parts
 
     # A transform's parameter that is a number becomes a leaf when the rows come to differ in it.
 
