@@ -19,24 +19,25 @@ def poisson_log_mass(count: Tensor, mean: Tensor, log_mean: Tensor) -> Tensor:
     """
     plain = weighted_log(count, log_mean).sub_(mean).sub_(torch.lgamma(count + 1))
     excess, large = mean - count, count.clamp(min=_LARGE_COUNT)
-    saddle = (large * torch.log1p((excess / large).clamp(min=-0.75))).sub_(excess)
-    saddle.sub_(large.log(), alpha=0.5).sub_(large.reciprocal(), alpha=1 / 12).sub_(HALF_LOG_TWO_PI)
+    saddle = (large * torch.log1p((excess / large).clamp(min=-0.75))).sub_(excess).sub_(_log_width(large))
     return torch.where(count.sub(excess.detach().abs(), alpha=2) > _LARGE_COUNT, saddle, plain)
+
+
+def _log_width(large: Tensor) -> Tensor:
+    """Minus the log mass at a large mean, by Stirling's series."""
+    return (0.5 * large.log()).add_(large.reciprocal(), alpha=1 / 12).add_(HALF_LOG_TWO_PI)
 
 
 def binomial_log_mass(
     successes: Tensor, failures: Tensor, log_success: Tensor, log_failure: Tensor
 ) -> Tensor:
     """The mass of two Poisson counts given their total, so that nothing large is left to cancel."""
-    successes, failures, log_success, log_failure = torch.broadcast_tensors(
-        successes, failures, log_success, log_failure
-    )
     total = successes + failures
-    log_shares = torch.stack((log_success, log_failure, torch.zeros_like(total)))
     log_total = total.clamp(min=1e-300).log()
-    counts = torch.stack((successes, failures, total))
-    first, second, both = poisson_log_mass(counts, total * log_shares.exp(), log_total + log_shares).unbind()
-    return first + (second - both)
+    plain = (total * log_total).sub_(total).sub_(torch.lgamma(total + 1))
+    both = torch.where(total > _LARGE_COUNT, -_log_width(total.clamp(min=1)), plain)
+    first = poisson_log_mass(successes, total * log_success.exp(), log_total + log_success)
+    return first + poisson_log_mass(failures, total * log_failure.exp(), log_total + log_failure).sub_(both)
 
 
 def negative_binomial_log_mass(

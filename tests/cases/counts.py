@@ -8,13 +8,12 @@ import tensordist as td
 from tests.cases.binary import chances
 from tests.cases.table import Case, Exact, Pair, t
 
-STEPS = {"gradients": "a finite difference of the quantile spans many of its steps"}
 CASES = [
     Case("Poisson", lambda: td.Poisson(t(0.3, 4.5, 60.2))),
-    Case("Poisson-extreme", lambda: td.Poisson(t(0, 1e-12, 1e9)), extreme=True, without=STEPS),
+    Case("Poisson-extreme", lambda: td.Poisson(t(0, 1e-12, 1e9)), extreme=True),
     Case("Binomial", lambda: td.Binomial(t(1, 12, 40), t(0.3, 0.8, 0.45))),
     Case("Binomial-logits", lambda: td.Binomial(7, logits=t(-2, 0.2, 1.5))),
-    Case("Binomial-extreme", lambda: td.Binomial(t(0, 1e5, 1e5), logits=t(1, -11, 0.5)), extreme=True),
+    Case("Binomial-extreme", lambda: td.Binomial(t(0, 1e9, 1e5), logits=t(1, -19, 0.5)), extreme=True),
     Case("NegativeBinomial", lambda: td.NegativeBinomial(t(0.4, 3, 25), t(0.8, 0.45, 0.31))),
     Case("NegativeBinomial-logits", lambda: td.NegativeBinomial(2.5, logits=t(-2, 0.2, 1.5))),
     Case(
@@ -22,7 +21,7 @@ CASES = [
     ),
     Case("Geometric", lambda: td.Geometric(t(0.05, 0.4, 0.9))),
     Case("Geometric-logits", lambda: td.Geometric(logits=t(-2, 0.2, 1.5))),
-    Case("Geometric-extreme", lambda: td.Geometric(t(1e-9, 1 - 1e-6, 1)), extreme=True, without=STEPS),
+    Case("Geometric-extreme", lambda: td.Geometric(t(1e-9, 1 - 1e-6, 1)), extreme=True),
 ]
 
 
