@@ -17,7 +17,7 @@ def log_complement(chance: Tensor) -> Tensor:
 
 def barrier(distance: Tensor) -> Tensor:
     """`distance * -inf`, which is 0 at a distance of 0. It is several times faster than a mask."""
-    return (distance * -math.inf).nan_to_num(0.0, math.inf, -math.inf)
+    return (distance * -math.inf).nan_to_num_(0.0, math.inf, -math.inf)
 
 
 def weighted_log(weight: Tensor, log_chance: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ class Bernoulli(_Coin):
             return super()._log_prob(value)
         miss = value - 1
         if is_logit:
-            return logsigmoid((value + miss) * given)
+            return logsigmoid(miss.add_(value) * given)
         return (value * given - miss).log() + torch.log1p(miss * given)
 
     def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
