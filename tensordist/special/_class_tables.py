@@ -134,5 +134,7 @@ def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 def _times_exp(factor: Tensor, x: Tensor) -> Tensor:
     """`factor * x.exp()`. On a CPU `exp` is twenty times slower where it underflows, as at masked classes."""
+    if is_compiling():
+        return factor * x.exp()
     power = (x * _LOG2_E).exp2_()
     return power.mul_(factor) if _is_eager() and not power.requires_grad else power * factor
