@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import statistics
 import subprocess
 import sys
@@ -67,7 +68,8 @@ def print_table(table: Table, device: torch.device, rounds: int, only: str) -> N
 
 def import_seconds() -> float:
     program = "import time, torch; start = time.perf_counter(); import tensordist; print(time.perf_counter() - start)"
-    return min(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(3))
+    cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # An installed package has its bytecode.
+    return min(float(subprocess.check_output([sys.executable, "-c", program], env=cached)) for _ in range(4))
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def _seconds_per_call(runner: Runner, calls: int, device: torch.device) -> float
 
 
 def measure(work: Work, device: torch.device, rounds: int) -> Result:
-    """The least time per call over `rounds` turns of about 2 ms each, taken in rotation."""
+    """The least time per call over `rounds` turns of about 1 ms each, taken in rotation."""
     calls, crashed = {}, []
     for name, runner in work.runners.items():
         try:
@@ -57,7 +57,7 @@ def measure(work: Work, device: torch.device, rounds: int) -> Result:
                 raise
             crashed.append(name)  # A peer that cannot do the work is reported, and is no rival.
             continue
-        calls[name] = max(1, round(0.002 / _seconds_per_call(runner, 2, device)))
+        calls[name] = max(1, round(0.001 / _seconds_per_call(runner, 2, device)))
     best = dict.fromkeys(calls, float("inf"))
     gc.collect()
     gc.disable()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.arithmetic import Arithmetic
@@ -70,23 +71,26 @@ class TensorDict(Arithmetic):
                 raise TypeError(
                     f"data must be a mapping, got a {type(data).__name__}; 'data' is no keyword entry"
                 )
-        self._data = leaves = {}
-        self._shape = size = as_shape(shape)
-        self._device = place = None if device is None else as_device(device)
+        self._data = {}
+        self._shape = as_shape(shape)
+        self._device = None if device is None else as_device(device)
         self._static = NO_STATIC
-        ndim = len(size)
-        for table in (data, entries):
-            for key, value in table.items() if table else ():
-                if (
-                    type(key) is str
-                    and isinstance(value, Tensor)
-                    and value.shape[:ndim] == size
-                    and (place is None or value.device == place)
-                    and key not in leaves
-                ):
-                    leaves[key] = value
-                else:
-                    self._insert(_as_path(key), value, (), replace=False)
+        if data:
+            self._fill(data, ())
+        if entries:
+            self._fill(entries, ())
+
+    def _fill(self, table: Mapping[Any, Any], path: Path) -> None:
+        leaves, size, place, ndim = self._data, self._shape, self._device, len(self._shape)
+        # Slicing a shape is the dearest step, and siblings often have one shape. Symbolic ones are not compared.
+        fitting, remember = None, not is_compiling()
+        for key, value in table.items():
+            if type(key) is str and isinstance(value, Tensor) and key not in leaves:
+                shape = value.shape
+                if (shape == fitting or shape[:ndim] == size) and (place is None or value.device == place):
+                    leaves[key], fitting = value, shape if remember else None
+                    continue
+            self._insert(_as_path(key), value, path, replace=False)
 
     def _convert(self, value: Any, path: Path) -> Any:
         if not isinstance(value, Mapping):
@@ -94,8 +98,7 @@ class TensorDict(Arithmetic):
         if len(path) > 64:
             raise ValueError(f"{describe(path[:1])}: dicts may nest at most 64 deep")
         child = self._child()
-        for key, entry in value.items():
-            child._insert(_as_path(key), entry, path, replace=False)
+        child._fill(value, path)
         return child
 
     def _child(self) -> TensorDict:
@@ -203,8 +206,7 @@ class TensorDict(Arithmetic):
         new = self._new({}, self._shape)
         if device is not None:
             new._device = as_device(device)
-        for key, value in data.items():
-            new._insert(_as_path(key), value, (), replace=False)
+        new._fill(data, ())
         return new
 
     def select(self, *keys: Key) -> Self:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.compiler import is_compiling
 from torch.distributions import Distribution, constraints
 
 from kl_registry import kl_divergence
@@ -31,6 +32,20 @@ class _Support:
             return constraints.dependent if isinstance(owner._support, property) else owner._support
         support, dims = instance._support, instance._event_dims
         return constraints.independent(support, dims) if dims and support is not None else support
+
+
+def _noise(
+    draw: Callable[..., Tensor],
+    draw_like: Callable[..., Tensor],
+    like: Tensor,
+    shape: Sequence[int],
+    generator: Generator | None,
+) -> Tensor:
+    if generator is not None:  # This overload does not compile with symbolic sizes.
+        return draw(shape, dtype=like.dtype, device=like.device, generator=generator)
+    if not is_compiling() and shape == like.shape and like.is_contiguous():
+        return draw_like(like)  # Parsing a shape, dtype and device takes longer than a small draw.
+    return draw(shape, dtype=like.dtype, device=like.device)
 
 
 class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[misc]
@@ -91,11 +106,14 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Draws of shape `sample_shape + batch_shape + event_shape`, without gradients."""
         shape = Size(sample_shape) + self._full_shape if sample_shape else self._full_shape
-        like = self._reference()
-        with torch.no_grad():
-            if like.dtype in HALF:
+        was_enabled = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)  # `no_grad` does this, at the cost of several small operations.
+        try:
+            if self._reference().dtype in HALF:
                 return self._narrowed(self.float()._sample(shape, generator))
             return self._sample(shape, generator)
+        finally:
+            torch._C._set_grad_enabled(was_enabled)
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Draws that are differentiable in the parameters."""
@@ -136,17 +154,11 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
 
     def _uniform(self, shape: Sequence[int], generator: Generator | None) -> Tensor:
         """Noise from [0, 1) in the parameters' dtype and device."""
-        like = self._reference()
-        if generator is None:  # The overload with a generator does not compile with symbolic sizes.
-            return torch.rand(shape, dtype=like.dtype, device=like.device)
-        return torch.rand(shape, dtype=like.dtype, device=like.device, generator=generator)
+        return _noise(torch.rand, torch.rand_like, self._reference(), shape, generator)
 
     def _normal(self, shape: Sequence[int], generator: Generator | None) -> Tensor:
         """Standard normal noise in the parameters' dtype and device."""
-        like = self._reference()
-        if generator is None:
-            return torch.randn(shape, dtype=like.dtype, device=like.device)
-        return torch.randn(shape, dtype=like.dtype, device=like.device, generator=generator)
+        return _noise(torch.randn, torch.randn_like, self._reference(), shape, generator)
 
     # Scoring
 

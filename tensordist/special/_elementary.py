@@ -1,11 +1,24 @@
 """Elementary functions whose plain forms lose digits or send NaN into gradients."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Constant:
+    """A number to add to small tensors. torch takes longer to wrap a Python number than to do the addition."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+        self._tensors = {t: torch.tensor(value, dtype=t, device="cpu") for t in (torch.float32, torch.float64)}
+
+    def like(self, tensor: Tensor) -> Any:
+        return self.value if is_compiling() else self._tensors[tensor.dtype]
 
 
 def safe_log(x: Tensor) -> Tensor:

@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from tensordist.special._elementary import HALF_LOG_TWO_PI
+from tensordist.special._elementary import HALF_LOG_TWO_PI, Constant
 
 SQRT_HALF = math.sqrt(0.5)
 # Beyond this many deviations from loc, a point is as good as infinitely far.
 OUT_OF_REACH = 40.0
+_LOG_PEAK, _UNIT_ENTROPY = Constant(-HALF_LOG_TWO_PI), Constant(0.5 + HALF_LOG_TWO_PI)
 
 
 def normal_cdf(z: Tensor) -> Tensor:
@@ -55,11 +56,11 @@ def normal_icdf(p: Tensor) -> Tensor:
 
 def normal_log_density(z: Tensor, scale: Tensor) -> Tensor:
     """Return the log density at `z` deviations from the mean."""
-    return torch.addcmul(torch.rsub(scale.log(), -HALF_LOG_TWO_PI), z, z, value=-0.5)
+    return torch.addcmul(torch.sub(_LOG_PEAK.like(scale), scale.log()), z, z, value=-0.5)
 
 
 def normal_entropy(scale: Tensor) -> Tensor:
-    return scale.log().add_(0.5 + HALF_LOG_TWO_PI)
+    return scale.log().add_(_UNIT_ENTROPY.like(scale))
 
 
 def standardised(offset: Tensor, scale: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from tensordist._declarations import Parameter, parameter
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._support import HALF
 from tensordist.special._chunked import in_chunks
-from tensordist.special._elementary import HALF_LOG_TWO_PI
+from tensordist.special._elementary import HALF_LOG_TWO_PI, Constant
 from tensordist.special._normal import normal_divergence, normal_log_density
 from tensordist.special._tanh_normal import (
     stretched_tanh,
@@ -24,6 +24,7 @@ from tensordist.special._tanh_normal import (
 from tensordist.special._tanh_normal_divergence import nested_divergence
 
 _UNIT_INTERVAL = constraints.interval(-1.0, 1.0)
+_SCORE_OFFSET = Constant(-HALF_LOG_TWO_PI - math.log(4))
 
 
 def _next_float(start: Tensor, toward: Tensor) -> Tensor:
@@ -103,7 +104,7 @@ class TanhNormal(WarpedNormal):
         noise, scale = self._normal(shape, generator), self.scale
         u = torch.addcmul(self.loc, noise, scale)
         # -log(1 - tanh(u)²) is 4 softplus(u) - 2 u - log 4, which stays finite where tanh(u) rounds to 1.
-        scores = torch.sub(-HALF_LOG_TWO_PI - math.log(4) - compact(scale).log(), u, alpha=2)
+        scores = torch.sub(_SCORE_OFFSET.like(u) - compact(scale).log(), u, alpha=2)
         scores = scores.add(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
         return self._warp(u), scores - self._half_width().log() if self._has_bounds() else scores
 
