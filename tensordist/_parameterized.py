@@ -29,6 +29,7 @@ from tensordist._declarations import (
     parameter,
     setting,
 )
+from tensordist._padding import valid_row
 from tensordist._support import satisfies
 
 
@@ -335,6 +336,9 @@ class Parameterized(_Declares):
                     f"{describe((*path, name))}: shape {tuple(leaf.shape)} does not fit the other parameters "
                     f"and the batch shape {tuple(self._shape)} with event_dims={self._event_dims}"
                 )
+
+    def _padding_row(self, ndim: int, fill: Any, path: Path) -> Any:
+        return valid_row(self, ndim, fill, path)
 
     def _check_castable(self, dtype: torch.dtype) -> None:
         raise TypeError(f"the parameters of {type(self).__name__} must stay floating, got {dtype}")
