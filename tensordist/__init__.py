@@ -36,6 +36,7 @@ from torch.distributions.transforms import (
 
 from containers import NonTensorData, TensorContainer, TensorDataClass, TensorDict, cat, load, save, stack
 from containers import _restore as _restore  # Pickles name it.
+from containers.sequences import NestedBatch, TensorSet, pad, pad_sequence, stack_nt
 from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
 from tensordist import distributed, special
 from tensordist._declarations import Parameter, component, parameter, setting
@@ -166,6 +167,7 @@ __all__ = [
     "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",
+    "NestedBatch",
     "NonTensorData",
     "Normal",
     "OneHotCategorical",
@@ -193,6 +195,7 @@ __all__ = [
     "TensorDataClass",
     "TensorDict",
     "TensorDistribution",
+    "TensorSet",
     "Transform",
     "TransformedDistribution",
     "TruncatedNormal",
@@ -212,12 +215,15 @@ __all__ = [
     "identity_transform",
     "kl_divergence",
     "load",
+    "pad",
+    "pad_sequence",
     "parameter",
     "register_kl",
     "save",
     "setting",
     "special",
     "stack",
+    "stack_nt",
     "transform_to",
     "transforms",
 ]
