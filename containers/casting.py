@@ -61,7 +61,7 @@ class Casting(Node):
         return self.to(place, non_blocking=non_blocking)
 
     def detach(self) -> Self:
-        return self._cast(torch.detach)
+        return self._cast(Tensor.detach)
 
     def clone(self, *, memory_format: torch.memory_format = torch.preserve_format) -> Self:
         """A container with its own copy of every tensor."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -36,10 +37,10 @@ class Indexing(ShapeOps):
         if shape and not is_compiling():
             # The three commonest indices need no stand-in to tell their shape.
             if kind is int and -shape[0] <= index < shape[0]:
-                return self._move(lambda leaf: leaf[index], shape[1:], len(shape))
+                return self._move(itemgetter(index), shape[1:], len(shape))
             if kind is slice and index.step is None:
                 length = len(range(*index.indices(shape[0])))
-                return self._move(lambda leaf: leaf[index], Size((length,)), 1)
+                return self._move(itemgetter(index), Size((length,)), 1)
             if kind is Tensor and index.ndim == 1 and index.dtype is torch.int64 and index.is_cpu:
                 taken = self._take(index)
                 if taken is not None:
@@ -53,7 +54,9 @@ class Indexing(ShapeOps):
             return None
         try:
             return self._move(
-                lambda leaf: leaf.index_select(0, index) if leaf.is_cpu else leaf[index], index.shape, 1
+                lambda leaf: torch.index_select(leaf, 0, index) if leaf.is_cpu else leaf[index],
+                index.shape,
+                1,
             )
         except (IndexError, RuntimeError):
             return None

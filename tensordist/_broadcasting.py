@@ -35,7 +35,8 @@ def assemble(
             elif value.dtype is not dtype:
                 uniform = False
         if declaration.event_rank:
-            aligned = False
+            aligned = len(values) == 1 and value.ndim >= declaration.event_rank
+            shape = value.shape[: -declaration.event_rank]
         elif shape is None:
             shape = value.shape
         elif value.shape != shape:

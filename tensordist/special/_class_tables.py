@@ -4,12 +4,14 @@ import math
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+from tensordist.special._elementary import Constant
+
 _BLOCK = 256
-_LOG2_E = math.log2(math.e)
-# Below this every float's exp is zero, so a floor here changes no product with a probability.
-_LOG_ZERO = -1000.0
+_LOG2_E = Constant(math.log2(math.e))
+_LEAST = {dtype: torch.finfo(dtype).tiny for dtype in (torch.float32, torch.float64)}
 
 
 def _is_eager() -> bool:
@@ -68,10 +70,14 @@ def draw_classes(weights: Tensor, shape: Size, generator: Generator | None) -> T
     if extra:
         draws = draw_along_rows(weights, math.prod(shape[:extra]), generator)
         return draws.movedim(-1, 0).contiguous().view(shape)
+    return draw_each_row(weights, generator)
+
+
+def draw_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
     if weights.is_cpu and _is_eager() and weights.numel() <= _BLOCK:
         # A race of exponential clocks takes fewer operations, which are all that a few classes cost.
         times = torch.empty_like(weights).exponential_(generator=generator)
-        return weights.div(times).nan_to_num_(0.0).argmax(-1)
+        return weights.div(times).nan_to_num_().argmax(-1)
     if weights.shape[-1] >= 8 * _BLOCK:
         return _draw_block_then_class(weights, generator)
     return draw_along_rows(weights, 1, generator).squeeze(-1)
@@ -82,7 +88,8 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
     dtype = torch.float32 if weights.is_mps else torch.float64
     # In place saves a large temporary, but has no rule under vmap.
-    totals = weights.to(dtype, copy=True).cumsum_(-1) if _is_eager() else weights.cumsum(-1, dtype=dtype)
+    is_large = _is_eager() and weights.numel() > 30_000
+    totals = weights.to(dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=dtype)
     total = totals[..., -1:]
     if generator is None:
         noise = torch.rand_like(total if count == 1 else total.expand(*total.shape[:-1], count))
@@ -115,10 +122,13 @@ def complement(probs: Tensor) -> Tensor:
     return torch.where(dominant, probs.masked_fill(dominant, 0).sum(-1, keepdim=True), 1 - probs)
 
 
-def table_entropy(log_probs: Tensor) -> Tensor:
-    # With a floor at the least float instead, a gradient above 1 overflows and meets a zero probability.
-    floored = log_probs.clamp_min(_LOG_ZERO)
-    return _times_exp(floored, floored).sum(-1).neg_()
+def table_entropy(probs: Tensor) -> Tensor:
+    least = _LEAST[probs.dtype]  # Without a floor, a probability of zero has NaN derivatives.
+    if not _is_eager() or probs.requires_grad or forward_ad._current_level >= 0:
+        return -(probs * probs.clamp_min(least).log()).sum(-1)
+    if probs.numel() <= 512:  # The fewest operations, but slow per element.
+        return torch.special.entr(probs).sum(-1)
+    return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
 
 
 def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -136,5 +146,5 @@ def _times_exp(factor: Tensor, x: Tensor) -> Tensor:
     """`factor * x.exp()`. On a CPU `exp` is twenty times slower where it underflows, as at masked classes."""
     if is_compiling():
         return factor * x.exp()
-    power = (x * _LOG2_E).exp2_()
+    power = (x * _LOG2_E.like(x)).exp2_()
     return power.mul_(factor) if _is_eager() and not power.requires_grad else power * factor

@@ -11,11 +11,14 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Constant:
-    """A number to add to small tensors. torch takes longer to wrap a Python number than to do the addition."""
+    """A number for arithmetic with small tensors, where torch takes longer to wrap a Python number than to use it."""
 
     def __init__(self, value: float) -> None:
         self.value = value
-        self._tensors = {t: torch.tensor(value, dtype=t, device="cpu") for t in (torch.float32, torch.float64)}
+        with torch.inference_mode(False):  # Autograd could not save a tensor from an import under that mode.
+            self._tensors = {
+                t: torch.tensor(value, dtype=t, device="cpu") for t in (torch.float32, torch.float64)
+            }
 
     def like(self, tensor: Tensor) -> Any:
         return self.value if is_compiling() else self._tensors[tensor.dtype]

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 from torch.distributions import constraints
 
 from containers.checks import MismatchError
@@ -140,12 +139,7 @@ class OneOfClasses(OverClasses):
     """One draw among the classes, however it is written."""
 
     def _entropy(self) -> Tensor:
-        if not is_compiling() and self._table.numel() <= 512:
-            # The fewest operations, but slow per element, and with NaN derivatives at a probability of zero.
-            probs = self._probs()
-            if not is_differentiated(probs):
-                return torch.sum(torch.special.entr(probs), -1)
-        return table_entropy(self._log_probs())
+        return table_entropy(self._probs())
 
 
 class WeightedChoice(OneOfClasses):
