@@ -1,0 +1,1 @@
+"""Adapters for other libraries, each imported only when it is used."""

@@ -1,0 +1,241 @@
+"""What `to_pyro` returns. Pyro calls `shape` as a method and broadcasts only its own classes over plates."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pyro.distributions
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Generator, Size, Tensor
+from torch.distributions import Distribution, Transform
+
+from containers import TensorContainer
+from kl_registry import kl_divergence
+from kl_registry.operand import CONVERTERS
+from tensordist._distribution import TensorDistribution
+from tensordist._families.binary import Bernoulli
+from tensordist._families.categorical import Categorical, OneHotCategorical
+from tensordist._families.composite import Independent, Joint, TransformedDistribution
+from tensordist._families.composite.composite import draw
+from tensordist._families.elementary import Logistic
+from tensordist._families.gamma_beta import InverseGamma, StudentT
+from tensordist._families.gaussian import TruncatedNormal
+from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist._families.multivariate import LogisticNormal
+from tensordist._hosts.pyro_supports import support_for_pyro
+
+# They have a `loc` and a `scale`, but changing those does more than shift and stretch the draws.
+_NOT_LOCATION_SCALE = (WarpedNormal, TruncatedNormal, LogisticNormal)
+# Pyro tells these by `isinstance`, to turn marginals into logits and for StudentTReparam.
+_PASSES_FOR = {Bernoulli: pyro.distributions.Bernoulli, StudentT: pyro.distributions.StudentT}
+
+
+class Adapter(TorchDistribution):
+    """A Pyro distribution that does what `distribution` does. Each family has a subclass of its own."""
+
+    family: ClassVar[Any]
+    distribution: TensorDistribution
+
+    def __init__(self, **parameters: Any) -> None:
+        """Pyro calls `type(fn)(...)` to make the marginal of an enumerated site, and in LocScaleReparam."""
+        family = self.family
+        if "loc" in parameters and issubclass(family, _NOT_LOCATION_SCALE):
+            raise NotImplementedError(
+                f"{family.__name__} is not a location-scale family, so LocScaleReparam would change its law"
+            )
+        if list(parameters) == ["logits"] and not issubclass(
+            family, (Bernoulli, Categorical, OneHotCategorical)
+        ):
+            raise NotImplementedError(
+                f"Pyro cannot write the posterior of an enumerated {family.__name__} as one; use infer_discrete"
+            )
+        self._hold(family(**parameters))
+
+    def _hold(self, distribution: TensorDistribution) -> None:
+        self.distribution = distribution
+        self._batch_shape, self._event_shape = distribution.batch_shape, distribution.event_shape
+        self._has_rsample = distribution.has_rsample
+
+    def __reduce__(self) -> Any:
+        return _adapt, (self.distribution,), {"_has_rsample": self._has_rsample}
+
+    def __getattr__(self, name: str) -> Any:
+        """The parameters, and what else the family has that is no batch operation."""
+        if name.startswith("_") or name == "distribution" or hasattr(TensorContainer, name):
+            raise AttributeError(f"the result of to_pyro() has no {name}; its .distribution is the original")
+        return getattr(self.distribution, name)
+
+    def __repr__(self) -> str:
+        return f"{self.distribution!r}.to_pyro()"
+
+    @property
+    def has_rsample(self) -> bool:
+        return self._has_rsample
+
+    @has_rsample.setter
+    def has_rsample(self, value: bool) -> None:
+        self._has_rsample = value
+
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return self.distribution.has_enumerate_support
+
+    @property
+    def arg_constraints(self) -> Any:
+        return self.distribution.arg_constraints
+
+    @property
+    def support(self) -> Any:
+        return support_for_pyro(self.distribution)
+
+    @property
+    def _validate_args(self) -> bool:
+        return self.distribution._validate_args
+
+    @_validate_args.setter
+    def _validate_args(self, validate: bool) -> None:
+        held = self.distribution
+        self.distribution = held._new(held._data, held._shape)  # The user's own is left as it is.
+        self.distribution._validate_args = validate
+
+    def _validate_sample(self, value: Tensor) -> None:
+        self.distribution._validate_sample(value)
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Any:
+        new = _adapt(self.distribution.expand(Size(batch_shape)))
+        new.has_rsample = self.has_rsample
+        return new
+
+    def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Any:
+        return _with_event(super().to_event(reinterpreted_batch_ndims))
+
+    def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
+        return draw(self.distribution.sample, sample_shape, generator)
+
+    def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
+        return draw(self.distribution.rsample, sample_shape, generator)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.distribution.log_prob(value)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self.distribution.enumerate_support(expand)
+
+    def entropy(self) -> Tensor:
+        return self.distribution.entropy()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self.distribution.cdf(value)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.distribution.icdf(value)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.distribution.mean
+
+    @property
+    def variance(self) -> Tensor:
+        return self.distribution.variance
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.distribution.stddev
+
+    @property
+    def mode(self) -> Tensor:
+        return self.distribution.mode
+
+
+class TransformedAdapter(Adapter, torch.distributions.TransformedDistribution):
+    """TransformReparam asks for torch's class."""
+
+    @property
+    def base_dist(self) -> Any:  # type: ignore[override]
+        return to_pyro(self.distribution._data["base_dist"])
+
+    @property
+    def transforms(self) -> list[Transform]:  # type: ignore[override]
+        return self.distribution.transforms  # type: ignore[attr-defined,no-any-return]
+
+
+class EventAdapter(pyro.distributions.Independent):
+    """Pyro's reparameterisers look through an Independent. This one has our KL rules too."""
+
+    def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Any:
+        return _with_event(super().to_event(reinterpreted_batch_ndims))
+
+    def has_rsample_(self, value: bool) -> EventAdapter:
+        self.base_dist.has_rsample_(value)  # type: ignore[attr-defined]
+        return self
+
+
+def _with_event(fn: Any) -> Any:
+    return fn if isinstance(fn, Adapter) else EventAdapter(fn.base_dist, fn.reinterpreted_batch_ndims)
+
+
+@functools.cache
+def _adapter_class(family: type) -> type[Adapter]:
+    base = TransformedAdapter if issubclass(family, TransformedDistribution) else Adapter
+    kind = type(family.__name__, (base,), {"family": family, "__module__": __name__})
+    for ours, theirs in _PASSES_FOR.items():
+        if issubclass(family, ours):
+            theirs.register(kind)
+    return kind
+
+
+def _adapt(distribution: TensorDistribution) -> Adapter:
+    adapter = object.__new__(_adapter_class(type(distribution)))
+    adapter._hold(distribution)
+    return adapter
+
+
+def to_pyro(distribution: TensorDistribution) -> Any:
+    while isinstance(distribution, Independent):
+        distribution = distribution._unwrapped()
+    if isinstance(distribution, Joint):
+        raise TypeError(
+            "a Joint draws TensorDicts, and a Pyro site holds one tensor; give each part a site: "
+            "{name: pyro.sample(name, part.to_pyro()) for name, part in joint.items()}"
+        )
+    dims = distribution.event_dims
+    return EventAdapter(_adapt(distribution._released(dims)), dims) if dims else _adapt(distribution)
+
+
+def _as_ours(fn: Any) -> Any:
+    """For the KL: what an adapter holds, or our edition of a family that Pyro has and torch lacks."""
+    if isinstance(fn, Adapter):
+        return fn.distribution
+    if isinstance(fn, EventAdapter):
+        return _as_ours(fn.base_dist).to_event(fn.reinterpreted_batch_ndims)
+    if type(fn) is pyro.distributions.Logistic:
+        return Logistic(fn.loc, fn.scale)
+    if type(fn) is pyro.distributions.InverseGamma:
+        return InverseGamma(fn.concentration, fn.rate)
+    return None
+
+
+def _register_kl_rules() -> None:
+    # First, or an adapter would be taken for the torch class that it inherits.
+    CONVERTERS.insert(0, _as_ours)
+    adapters = (Adapter, TransformedAdapter, EventAdapter)
+    # torch warns of an ambiguity unless the classes with rules that could also match are named too.
+    rivals = (
+        torch.distributions.Independent,
+        torch.distributions.MultivariateNormal,
+        torch.distributions.TransformedDistribution,
+        TensorDistribution,
+        Independent,
+    )
+    for adapter in adapters:
+        for partner in (Distribution, *rivals, *adapters):
+            torch.distributions.register_kl(adapter, partner)(kl_divergence)
+            torch.distributions.register_kl(partner, adapter)(kl_divergence)
+        # AutoDelta's guides rely on this rule of Pyro's for a point mass.
+        torch.distributions.register_kl(pyro.distributions.Delta, adapter)(lambda p, q: -q.log_prob(p.v))
+
+
+_register_kl_rules()

@@ -1,0 +1,110 @@
+"""Supports as Pyro's automatic guides and samplers need them: with a bijection from the reals, or an error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Transform, biject_to, constraints, transform_to
+from torch.nn.functional import logsigmoid
+
+from tensordist._distribution import TensorDistribution
+from tensordist._families.binary import SoftBernoulli
+from tensordist._families.categorical import ExpRelaxedCategorical
+from tensordist._families.elementary import Delta
+from tensordist._families.gaussian import ClampedNormal
+from tensordist._support import bounds, innermost
+from tensordist._unconstrained import unbroadcast
+
+# Their scores are no densities over their supports, so a sampler would explore another law without noticing.
+_WITHOUT_DENSITY = (ClampedNormal, Delta, ExpRelaxedCategorical, SoftBernoulli)
+
+
+class _NoDensity(constraints.Constraint):
+    def __init__(self, support: Any, family: str) -> None:
+        self.support, self.family, self.event_dim = support, family, support.event_dim
+
+    def check(self, value: Tensor) -> Any:
+        return self.support.check(value)
+
+    def __repr__(self) -> str:
+        return repr(self.support)
+
+
+class _Range(constraints.interval):
+    """An interval whose ends may be infinite in some rows."""
+
+
+class _OntoRange(Transform):
+    """A sigmoid between two finite ends, an exponential away from one, and the identity where there is none."""
+
+    domain = constraints.real
+    bijective = True
+    sign = 1
+
+    def __init__(self, ends: _Range, lower: Tensor, upper: Tensor) -> None:
+        super().__init__()
+        self.codomain = ends
+        self.has_lower, self.has_upper = lower.isfinite(), upper.isfinite()
+        self.closed, self.half_open = self.has_lower & self.has_upper, self.has_lower ^ self.has_upper
+        self.lower, self.upper = lower.where(self.has_lower, 0.0), upper.where(self.has_upper, 0.0)
+        self.width = torch.where(self.closed, self.upper - self.lower, 1.0)
+
+    def _exponent(self, x: Tensor) -> Tensor:
+        return torch.where(self.half_open, torch.where(self.has_lower, x, -x), 0.0)
+
+    def _call(self, x: Tensor) -> Tensor:
+        gap, between = self._exponent(x).exp(), (self.lower + self.width * x.sigmoid()).minimum(self.upper)
+        one_sided = torch.where(self.has_lower, self.lower + gap, self.upper - gap)
+        return torch.where(self.closed, between, torch.where(self.half_open, one_sided, x))
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        tiny = torch.finfo(y.dtype).tiny
+        above = torch.where(self.has_lower, y - self.lower, 1.0).clamp(min=tiny).log()
+        below = torch.where(self.has_upper, self.upper - y, 1.0).clamp(min=tiny).log()
+        return torch.where(self.has_lower | self.has_upper, above - below, y)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.where(self.closed, self.width.log() + logsigmoid(x) + logsigmoid(-x), self._exponent(x))
+
+
+def _onto_range(ends: _Range) -> Transform:
+    lower, upper = ends.lower_bound, ends.upper_bound
+    like = lower if isinstance(lower, Tensor) else torch.as_tensor(upper)
+    return _OntoRange(
+        ends, *(torch.as_tensor(x, dtype=like.dtype, device=like.device) for x in (lower, upper))
+    )
+
+
+def _refuse(support: _NoDensity) -> Transform:
+    raise NotImplementedError(
+        f"{support.family} has no density over its support, so automatic guides and HMC cannot infer a "
+        "latent site of it; write a guide for the site, or observe it"
+    )
+
+
+for _registry in (biject_to, transform_to):
+    _registry.register(_Range, _onto_range)
+    _registry.register(_NoDensity, _refuse)
+
+
+def _family_without_density(distribution: Any) -> str | None:
+    if isinstance(distribution, _WITHOUT_DENSITY):
+        return type(distribution).__name__
+    parts = [leaf for leaf in distribution._data.values() if isinstance(leaf, TensorDistribution)]
+    return next(filter(None, map(_family_without_density, parts)), None)
+
+
+def support_for_pyro(distribution: TensorDistribution) -> Any:
+    support = distribution.support
+    if support is None or support.is_discrete:
+        return support
+    if family := _family_without_density(distribution):
+        return _NoDensity(support, family)
+    ends = bounds(innermost(support))
+    if not any(isinstance(end, Tensor) for end in ends):
+        return support
+    # A guide keeps the support that it saw first, so bounds that a plate has expanded would fix the plate's size.
+    scalar = _Range(*(unbroadcast(end) if isinstance(end, Tensor) else end for end in ends))
+    return constraints.independent(scalar, support.event_dim) if support.event_dim else scalar
