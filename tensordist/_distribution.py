@@ -16,6 +16,8 @@ from tensordist._cumulative import Cumulative
 from tensordist._support import HALF, innermost, interior_point, satisfies
 from tensordist._torch_twins import TorchTwin
 
+_NOT_FOR_PYRO = "{} is not a Pyro distribution; pass d.to_pyro() to pyro.sample"
+
 
 class _MissingEntropy:
     """torch's own `entropy` on the class, which tells TorchRL that there is none, and a clear error when called."""
@@ -46,6 +48,13 @@ def _noise(
     if not is_compiling() and shape == like.shape and like.is_contiguous():
         return draw_like(like)  # Parsing a shape, dtype and device takes longer than a small draw.
     return draw(shape, dtype=like.dtype, device=like.device)
+
+
+class _OnlyInPyro:
+    """An attribute that Pyro reads. It is missing, as in torch, with an error that says what to do."""
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        raise AttributeError(_NOT_FOR_PYRO.format(owner.__name__))
 
 
 class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[misc]
@@ -100,6 +109,27 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
     def _family_event_shape(self) -> Size:
         """The shape of one draw before `event_dims`."""
         return Size()
+
+    # Pyro
+
+    def to_pyro(self) -> Any:
+        """This distribution as one of Pyro's, on the same tensors, for `pyro.sample`.
+
+        >>> tensordist.Normal(torch.zeros(3), 1.0).to_pyro().expand_by([2]).shape()
+        torch.Size([2, 3])
+        """
+        from tensordist._hosts.pyro import to_pyro
+
+        return to_pyro(self)
+
+    if not TYPE_CHECKING:
+        event_dim = expand_by = score_parts = _OnlyInPyro()
+
+        def __call__(self, *args, **kwargs):
+            name = type(self).__name__
+            raise TypeError(
+                f"a distribution draws with sample(), not by a call. {_NOT_FOR_PYRO.format(name)}"
+            )
 
     # Sampling
 
