@@ -41,6 +41,7 @@ from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
 from tensordist import distributed, special
 from tensordist._declarations import Parameter, component, parameter, setting
 from tensordist._distribution import TensorDistribution
+from tensordist._distribution_module import DistributionModule
 from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
 from tensordist._families.binary import (
     Bernoulli,
@@ -137,6 +138,7 @@ __all__ = [
     "Delta",
     "Dirichlet",
     "Distribution",
+    "DistributionModule",
     "EpsilonGreedy",
     "ExpRelaxedCategorical",
     "ExpTransform",
