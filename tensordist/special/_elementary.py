@@ -24,6 +24,9 @@ class Constant:
         return self.value if is_compiling() else self._tensors[tensor.dtype]
 
 
+ONE = Constant(1.0)
+
+
 def safe_log(x: Tensor) -> Tensor:
     """log(x), with a zero gradient at 0, where the infinite one would meet a zero and make NaN."""
     zero = x == 0
@@ -41,3 +44,9 @@ def log_of_tail(tail: Tensor, other_tail: Tensor) -> Tensor:
     """The log of a probability, given its complement too: near 1, only the complement has the digits."""
     small = tail < 0.5
     return torch.where(small, safe_log(tail), torch.log1p(-other_tail.masked_fill(small, 0)))
+
+
+def least_positive(like: Tensor) -> float:
+    """The least draw above 0. Half precision is scored in float32, where float16's subnormals are normal."""
+    info = torch.finfo(like.dtype)
+    return info.tiny * info.eps if like.dtype is torch.float16 else info.tiny

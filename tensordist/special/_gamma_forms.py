@@ -59,6 +59,11 @@ def logit_fall(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> T
     return torch.addcmul(a * fall(log_x + (total / a).log()), b, fall(log_complement + (total / b).log()))
 
 
+def beta_score_of_logs(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
+    """The log-density of a beta variable, from the logs of its distances to 0 and 1."""
+    return log_beta_peak(a, b) - logit_fall(a, b, log_x, log_complement) - log_x - log_complement
+
+
 def dirichlet_entropy(concentration: Tensor, dim: int) -> Tensor:
     """The entropy of a Dirichlet whose concentrations lie along `dim`."""
     total = concentration.sum(dim, keepdim=True)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tensordist.special._elementary import HALF_LOG_TWO_PI, Constant
+from tensordist.special._elementary import HALF_LOG_TWO_PI, ONE, Constant
 
 SQRT_HALF = math.sqrt(0.5)
 # Beyond this many deviations from loc, a point is as good as infinitely far.
@@ -76,8 +76,13 @@ def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:
 
 
 def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
-    """Return the KL between two normals with one mean, as if a scale were off by a few roundings."""
-    # The plain ratio can underflow, and two logarithms can cancel.
+    """Return the KL between two normals with one mean. Its terms cancel as the scales meet."""
+    if p_scale.dtype is torch.float32 and not p_scale.is_mps:  # MPS has no float64.
+        # Float64 holds any ratio of two float32s, with digits to spare for what cancels.
+        ratio = p_scale.double() / q_scale
+        excess = ratio - ONE.like(ratio)
+        return torch.addcmul(excess - ratio.log(), excess, excess, value=0.5).float()
+    # The plain ratio can underflow, and two logarithms can cancel. This is as if a scale were off by 4 ulp.
     half_log = (p_scale.sqrt() / q_scale.sqrt()).log_()
     log_ratio = half_log + half_log
     excess = log_ratio.expm1()

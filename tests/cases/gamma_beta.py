@@ -36,6 +36,7 @@ CASES = [
 PAIRS = [
     Pair("Chi2-Gamma", lambda: (td.Chi2(t(3, 8)), td.Gamma(t(2, 3), 0.7))),
     Pair("Gamma-Chi2", lambda: (td.Gamma(t(2, 3), 0.7), td.Chi2(t(3, 8)))),
+    Pair("ScaledBeta-nested", lambda: (td.ScaledBeta(t(2, 3), 2.0, -1, t(0.5, 1)), td.ScaledBeta(3.0, 4.0))),
     Pair("ScaledBeta-overhang", lambda: (td.ScaledBeta(t(2, 3), 2.0, -1, 2), td.ScaledBeta(t(2, 3), 4.0))),
 ]
 

@@ -8,7 +8,7 @@ import scipy.stats
 import torch
 
 import tensordist as td
-from tests.cases.gamma_beta import dirichlet_cross_entropy, dirichlet_kl, gamma_kl
+from tests.cases.gamma_beta import dirichlet_cross_entropy, dirichlet_kl, gamma_kl, log_beta
 from tests.cases.table import t
 
 INF = math.inf
@@ -202,12 +202,57 @@ def test_scaled_beta_refuses_bad_bounds(low, high, name):
         td.ScaledBeta(2.0, 2.0, low, high, validate_args=True)
 
 
-def test_scaled_beta_kl_between_unequal_bounds():
-    narrow, wide = (td.ScaledBeta(2.0, 3.0, 0, high, validate_args=True) for high in (1, 2))
-    assert td.kl_divergence(wide, narrow) == INF
-    with pytest.raises(NotImplementedError, match="estimate_kl"):
-        td.kl_divergence(narrow, wide)
-    assert td.kl_divergence(td.ScaledBeta(2.0, 3.0, 0, 1, validate_args=False), wide).isnan()
+def nested_beta_kl(a, b, c, d, low, high):
+    """Of Beta(a, b) against Beta(c, d) on (low, high), as an integral over the logit of the first."""
+    normaliser = log_beta([a, b])
+
+    def kernel(x, y):
+        return (c - 1) * mp.log(x - low) + (d - 1) * mp.log(high - 1 + y)
+
+    def integrand(u):
+        x, y = 1 / (1 + mp.exp(-u)), 1 / (1 + mp.exp(u))
+        return mp.exp(a * mp.log(x) + b * mp.log(y) - normaliser) * (kernel(x, y) - at_mean)
+
+    at_mean = kernel(a / (a + b), b / (a + b))
+    peak, width = mp.log(a / b), min(1, mp.sqrt(1 / a + 1 / b))
+    cuts = {peak + side * z * width for z in (0, 2, 5, 12, 30) for side in (-1, 1)}
+    cuts |= {peak - z / a for z in (3, 12, 50) if a < 3} | {peak + z / b for z in (3, 12, 50) if b < 3}
+    bends = [side * mp.log(margin) for side, margin in ((1, -low), (-1, high - 1)) if margin]
+    cuts |= {u + z for u in bends for z in (-30, -5, 0, 5, 30) if min(cuts) < u + z < max(cuts)}
+    mean = at_mean + mp.quad(integrand, sorted(cuts), method="gauss-legendre", maxdegree=4)
+    return (
+        log_beta([c, d]) + (c + d - 1) * mp.log(high - low) - mean - dirichlet_cross_entropy([a, b], [a, b])
+    )
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        (2, 3, 2, 3, 0, 2),
+        (2, 3, 2, 3, -(2**-6), 1 + 2**-6),
+        (2**-10, 2**-9, 5, 0.5, -(2**-70), 1 + 2**-23),
+        (2**-7, 1e8, 3, 1e6, -(2**-50), 1),
+        (1e8, 2e8, 4e8, 5e8, -1, 2),
+        (0.5, 40, 1e4, 1e4, -1e6, 1e6),
+    ],
+)
+def test_scaled_beta_kl_against_wider_bounds(numbers):
+    with mp.workdps(25):
+        want = float(nested_beta_kl(*map(mp.mpf, numbers)))
+    for dtype, tolerance in ((torch.float32, 1e-6), (torch.float64, 1e-9)):
+        params = torch.tensor(numbers, dtype=dtype, requires_grad=True)
+        p, q = td.ScaledBeta(*params[:2], 0.0, 1.0), td.ScaledBeta(*params[2:])
+        divergence = td.kl_divergence(p, q)
+        assert divergence.item() == pytest.approx(want, rel=tolerance)
+        assert torch.autograd.grad(divergence, params)[0].isfinite().all()
+        assert td.kl_divergence(q, p) == INF
+
+
+def test_scaled_beta_kl_has_its_gradient_in_the_bounds_too():
+    def divergence(params):
+        return td.kl_divergence(td.ScaledBeta(*params[0]), td.ScaledBeta(*params[1]))
+
+    assert torch.autograd.gradcheck(divergence, t([0.4, 3, 0, 1], [2, 0.7, -0.01, 3]).requires_grad_())
 
 
 def test_dirichlet_refuses_an_empty_event():

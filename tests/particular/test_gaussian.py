@@ -35,13 +35,18 @@ def test_tanh_normal_needs_finite_bounds():
         td.TanhNormal(0.0, 1.0, high=math.inf)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("scale", [1e-30, 0.3, 1.0, 1e30])
-def test_normal_kl_of_nearly_equal_scales(scale):
-    p, q = td.Normal(0.0, scale * (1 + torch.logspace(-6, -1, 30))), td.Normal(0.0, scale)
-    change = p.scale.double() / q.scale.double() - 1
-    error = td.kl_divergence(p, q) - (change**2 / 2 + change - change.log1p())
-    # The KL is about change², so this is what moving a scale by four units in its last place does.
-    assert (error.abs() < 8 * torch.finfo().eps * change).all()
+def test_normal_kl_of_nearly_equal_scales(scale, dtype):
+    steps = torch.logspace(-6.5, -1, 30, dtype=dtype)
+    p = td.Normal(0.0, scale * (1 + torch.cat([steps, -steps])))
+    q = td.Normal(0.0, p.scale.new_tensor(scale))
+    with mp.workdps(40):
+        ratios = [mp.mpf(own) / q.scale.item() for own in p.scale.tolist()]
+        want = torch.tensor([float((r * r - 1) / 2 - mp.log(r)) for r in ratios], dtype=torch.float64)
+    # Float32 is rounded once. In float64, this is what moving a scale by four units in its last place does.
+    bound = torch.finfo(dtype).eps * (want if dtype == torch.float32 else 8 * want.sqrt())
+    assert ((td.kl_divergence(p, q) - want).abs() < bound).all()
 
 
 def test_normal_kl_of_huge_ratios():
@@ -65,6 +70,15 @@ def test_tanh_normal_in_saturation():
 def test_a_spread_that_underflows_has_a_zero_gradient(family):
     parameters = learned(40, 0.25)
     assert torch.autograd.grad(family(*parameters).stddev, parameters) == (0, 0)
+
+
+@pytest.mark.parametrize("bounds", [(-1, 1), (-2, 3)])
+def test_the_cdf_of_a_narrow_tanh_normal_in_saturation(bounds):
+    d = td.TanhNormal(5.6, 1e-3, *bounds) if bounds != (-1, 1) else td.TanhNormal(5.6, 1e-3)
+    values = d.icdf(torch.tensor([1e-6, 0.1, 0.5, 0.9]))
+    u = 0.5 * ((values.double() - bounds[0]) / (bounds[1] - values.double())).log()
+    want = stats.norm(d.loc.item(), d.scale.item()).cdf(u)
+    np.testing.assert_allclose(d.cdf(values), want, rtol=1e-5)
 
 
 def test_tanh_normal_mode_is_not_the_squashed_loc():

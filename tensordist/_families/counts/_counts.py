@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from tensordist._distribution import TensorDistribution
-from tensordist._parameterized import values_are_readable
+from tensordist._known_equal import known_equal
 from tensordist.special._count_quantiles import rounded_cdf
 from tensordist.special._log_chances import score_counts
 
@@ -58,7 +58,6 @@ def unless_counts_agree(
         total = summed()
         finite = total.nan_to_num(0.0, 0.0)
         return torch.where(agree, closed_form.detach() + (finite - finite.detach()), total)
-    # Only on the CPU is it free to look, and the result is the same either way.
-    if values_are_readable(agree) and agree.is_cpu and agree.all():
+    if known_equal(first, second):
         return closed_form
     return torch.where(agree, closed_form, summed())

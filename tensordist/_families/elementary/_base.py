@@ -106,12 +106,6 @@ class Symmetric(Inverted):
         return self._stddev().square()
 
 
-def least_positive(like: Tensor) -> float:
-    """The least draw above 0. Half precision is scored in float32, where float16's subnormals are normal."""
-    info = torch.finfo(like.dtype)
-    return info.tiny * info.eps if like.dtype is torch.float16 else info.tiny
-
-
 def outside_score(value: Tensor) -> Tensor:
     """-inf, but NaN stays NaN, so that a fault upstream shows."""
     return value.detach().clamp(max=-math.inf)

@@ -8,11 +8,10 @@ from tensordist._declarations import Parameter, parameter
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
-    least_positive,
     outside_score,
 )
 from tensordist._in_float64 import in_float64
-from tensordist.special._elementary import log1mexp
+from tensordist.special._elementary import least_positive, log1mexp
 from tensordist.special._elementary_integrals import log_moment_ratio, mean_log_power_gap
 from tensordist.special._log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
 from tensordist.special._near_zero import expm1mx, log_power_of_zero, precise_log_ratio

@@ -10,11 +10,11 @@ from tensordist._declarations import Parameter, parameter
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
-    least_positive,
     outside_score,
 )
 from tensordist._families.elementary.gumbel import gumbel_divergence
 from tensordist._in_float64 import in_float64
+from tensordist.special._elementary import least_positive
 from tensordist.special._elementary_integrals import (
     log_moment_ratio,
 )

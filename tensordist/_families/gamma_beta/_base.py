@@ -8,7 +8,7 @@ from torch import Generator, Size, Tensor
 
 from tensordist._broadcasting import compact
 from tensordist._distribution import TensorDistribution
-from tensordist._families.elementary._base import least_positive
+from tensordist.special._elementary import least_positive
 from tensordist.special._gamma_sampler import sample_log_gamma
 
 

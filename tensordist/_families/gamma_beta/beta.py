@@ -8,7 +8,6 @@ from torch.nn.functional import logsigmoid
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.elementary._base import least_positive
 from tensordist._families.gamma_beta._base import (
     TailFamily,
     clamp_keeping_gradient,
@@ -17,14 +16,15 @@ from tensordist._families.gamma_beta._base import (
 )
 from tensordist._families.gamma_beta.gamma import Gamma
 from tensordist.special import betaincinv, log_betainc, log_betaincc
+from tensordist.special._elementary import least_positive
 from tensordist.special._gamma_forms import (
+    beta_score_of_logs,
     dirichlet_divergence,
     dirichlet_entropy,
     fall,
     gamma_score_less_peak,
     log_beta_peak,
     log_peak,
-    logit_fall,
     mean_log_ratio,
 )
 
@@ -57,8 +57,7 @@ class Beta(TailFamily):
         return clamp_keeping_gradient(draws, least_positive(draws), 1 - torch.finfo(draws.dtype).eps / 2)
 
     def _score_of_logs(self, log_x: Tensor, log_complement: Tensor) -> Tensor:
-        a, b = wide(self.concentration1), wide(self.concentration0)
-        return log_beta_peak(a, b) - logit_fall(a, b, log_x, log_complement) - log_x - log_complement
+        return beta_score_of_logs(wide(self.concentration1), wide(self.concentration0), log_x, log_complement)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, b = wide(self.concentration1), wide(self.concentration0)

@@ -1,4 +1,3 @@
-import math
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from kl_registry import kl_divergence, register_kl
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.elementary._base import least_positive
+from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gamma_beta._base import (
     TailFamily,
     clamp_keeping_gradient,
@@ -16,14 +15,18 @@ from tensordist._families.gamma_beta._base import (
 )
 from tensordist._families.gamma_beta.beta import Beta
 from tensordist.special import log_betainc, log_betaincc
+from tensordist.special._chunked import in_chunks
+from tensordist.special._elementary import least_positive
 from tensordist.special._incomplete_inverse import beta_quantile_logit
+from tensordist.special._ratio_divergences import nested_beta_divergence
 
 
 class ScaledBeta(TailFamily):
     """`low + (high - low) * x` for x ~ Beta(concentration1, concentration0): a policy over bounded actions.
 
     Draws are strictly inside, and a stored action exactly on a bound scores as the nearest float inside.
-    `rsample_and_log_prob` scores draws before they are rounded. The KL is exact between equal bounds.
+    `rsample_and_log_prob` scores draws before they are rounded. The KL is a closed form between equal
+    bounds, and a quadrature against wider ones.
 
     >>> tensordist.ScaledBeta(3.0, 1.0, low=-2.0, high=2.0).mean
     tensor(1.)
@@ -113,12 +116,8 @@ class ScaledBeta(TailFamily):
 
 @register_kl(ScaledBeta, ScaledBeta)
 def _scaled_beta_scaled_beta(p: ScaledBeta, q: ScaledBeta) -> Tensor:
-    overhangs = (p.low < q.low) | (p.high > q.high)
-    is_nested = ((p.low != q.low) | (p.high != q.high)) & ~overhangs
-    if p._validates(is_nested) and is_nested.any():
-        raise NotImplementedError(
-            "no exact KL of a ScaledBeta against one on wider bounds; "
-            "estimate_kl(p, q, num_samples) gives a Monte Carlo estimate"
-        )
-    divergence = kl_divergence(p._unit(), q._unit()).to(p.dtype)
-    return divergence.masked_fill(overhangs, math.inf).masked_fill(is_nested, math.nan)
+    own, other = p._unit(), q._unit()
+    sizes = own.concentration1, own.concentration0, other.concentration1, other.concentration0
+    return divergence_by_bounds(
+        p, q, kl_divergence(own, other), lambda *margins: in_chunks(nested_beta_divergence, *sizes, *margins)
+    ).to(p.dtype)

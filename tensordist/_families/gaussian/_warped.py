@@ -36,7 +36,9 @@ class WarpedNormal(TensorDistribution):
         raise NotImplementedError
 
     def _deviations(self, value: Tensor) -> Tensor:
-        return (self._unwarp(value) - self.loc) / self.scale
+        # In float32, a narrow law far from 0 would see the rounding of `_unwarp` as a part of a deviation.
+        wide = self.double()
+        return ((wide._unwarp(value.double()) - wide.loc) / wide.scale).to(value.dtype)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return self._warp_inside(torch.addcmul(self.loc, self._normal(shape, generator), self.scale))

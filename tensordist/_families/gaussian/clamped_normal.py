@@ -6,6 +6,7 @@ from torch.distributions import constraints
 
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
+from tensordist._families._interval import OnInterval
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist.special._chunked import in_chunks
 from tensordist.special._clamped_normal import (
@@ -17,7 +18,7 @@ from tensordist.special._clamped_normal import (
 from tensordist.special._normal import normal_icdf, normal_log_cdf, normal_log_density
 
 
-class ClampedNormal(WarpedNormal):
+class ClampedNormal(WarpedNormal, OnInterval):
     """The law of clamp(U, low, high) for U ~ Normal(loc, scale), which DrQ and Dreamer call truncated.
 
     `TruncatedNormal` spreads the mass beyond the bounds over the interval; this puts it on the bounds. So
@@ -38,14 +39,6 @@ class ClampedNormal(WarpedNormal):
     low: Parameter = parameter(constraints.real, default=-1.0)
     high: Parameter = parameter(constraints.real, default=1.0)
     _log_prob_covers_outside = _cdf_covers_ends = True
-
-    def _check_values(self) -> None:
-        super()._check_values()
-        self._require(self.low < self.high, "low", "low < high")
-
-    @property
-    def _support(self) -> constraints.Constraint:
-        return constraints.interval(self.low, self.high)
 
     def _warp(self, u: Tensor) -> Tensor:
         return u.clamp(self.low, self.high)

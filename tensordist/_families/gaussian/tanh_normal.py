@@ -9,6 +9,7 @@ from torch.nn.functional import softplus
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
+from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._support import HALF
 from tensordist.special._chunked import in_chunks
@@ -137,13 +138,7 @@ class TanhNormal(WarpedNormal):
 
 @register_kl(TanhNormal, TanhNormal)
 def _tanh_normal_tanh_normal(p: TanhNormal, q: TanhNormal) -> Tensor:
-    unsquashed = normal_divergence(p.loc, p.scale, q.loc, q.scale)
-    if not p._has_bounds() and not q._has_bounds():
-        return unsquashed
-    width = p.high - p.low
-    below, above = (p.low - q.low) / width, (q.high - p.high) / width
-    is_same = (below == 0) & (above == 0)
-    if p._validates(is_same) and is_same.all():  # Only validation may wait for a tensor's values.
-        return unsquashed
-    nested = in_chunks(nested_divergence, p.loc, p.scale, q.loc, q.scale, below.relu(), above.relu())
-    return torch.where(is_same, unsquashed, nested).masked_fill((below < 0) | (above < 0), math.inf)
+    normals = p.loc, p.scale, q.loc, q.scale
+    return divergence_by_bounds(
+        p, q, normal_divergence(*normals), lambda *margins: in_chunks(nested_divergence, *normals, *margins)
+    )

@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
+from tensordist._families._interval import OnInterval
 from tensordist._families.elementary.uniform import Uniform
 from tensordist._families.gaussian.normal import Normal
 from tensordist.special._chunked import in_chunks
@@ -24,7 +24,7 @@ from tensordist.special._truncated_normal_integrals import (
 )
 
 
-class TruncatedNormal(TensorDistribution):
+class TruncatedNormal(OnInterval):
     """Normal(loc, scale) given that it lies in [low, high]: its density there, divided by its mass there.
 
     A bound may be infinite, and the interval may be narrow or far from `loc`. Draws are differentiable in
@@ -39,14 +39,6 @@ class TruncatedNormal(TensorDistribution):
     low: Parameter = parameter(constraints.real)
     high: Parameter = parameter(constraints.real)
     _log_prob_covers_outside = _cdf_covers_ends = True
-
-    def _check_values(self) -> None:
-        super()._check_values()
-        self._require(self.low < self.high, "low", "low < high")
-
-    @property
-    def _support(self) -> constraints.Constraint:
-        return constraints.interval(self.low, self.high)
 
     def _law(self) -> Parameters:
         return Parameters(self.loc, self.scale, self.low, self.high)

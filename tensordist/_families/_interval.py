@@ -1,0 +1,53 @@
+"""What the families with the parameters `low` and `high` share."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from tensordist._distribution import TensorDistribution
+from tensordist._known_equal import known_equal
+
+
+class OnInterval(TensorDistribution):
+    """A family whose support is [low, high]. It declares those two itself, in its constructor's order."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def low(self) -> Tensor: ...
+        @property
+        def high(self) -> Tensor: ...
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        self._require(self.low < self.high, "low", "low < high")
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
+
+
+def divergence_by_bounds(
+    p: TensorDistribution, q: TensorDistribution, on_equal: Tensor, nested: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """A KL that is `on_equal` for equal bounds, and infinite where p's interval overhangs q's.
+
+    Elsewhere it is `nested(below, above)`: q's interval reaches that many widths of p's beyond it.
+    """
+    if _share(p, q, "low") and _share(p, q, "high"):
+        return on_equal
+    low, high, outer_low, outer_high = (
+        getattr(d, name).to(on_equal.dtype) for d in (p, q) for name in ("low", "high")
+    )
+    below, above = (low - outer_low) / (high - low), (outer_high - high) / (high - low)
+    divergence = torch.where((below == 0) & (above == 0), on_equal, nested(below.relu(), above.relu()))
+    return divergence.masked_fill((below < 0) | (above < 0), math.inf)
+
+
+def _share(p: TensorDistribution, q: TensorDistribution, name: str) -> bool:
+    both_default = name not in p._data and name not in q._data
+    return both_default or known_equal(getattr(p, name), getattr(q, name))
