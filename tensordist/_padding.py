@@ -63,8 +63,6 @@ def _standard(d: Any, name: str, leaf: Tensor) -> Any:
         return torch.linspace(-1, 1, leaf.shape[-1], device=leaf.device)
     if name == "df":
         return 2 + max([0, *(x.shape[-1] for key, x in d._data.items() if d._declared[key].event_rank)])
-    return (
-        0
-        if constraints.is_dependent(declaration.constraint)
-        else interior_point(declaration.constraint, leaf)
-    )
+    if type(declaration.constraint) is type(constraints.dependent):  # `is_dependent` does not compile.
+        return 0
+    return interior_point(declaration.constraint, leaf)

@@ -19,7 +19,7 @@ _NUMBERS = (bool, int, float, complex)
 
 
 class Fill:
-    """The pad value at one place. It is `named` if a key gave it for just this place, and not for a parent."""
+    """The pad value at one place. It is `named` if its key is that of this place, not of a parent."""
 
     def __init__(self, value: Any = 0, named: bool = False, deeper: dict[Path, Any] | None = None) -> None:
         self.value, self.named, self._deeper = value, named, deeper or {}
@@ -35,7 +35,8 @@ class Fill:
         for key in entries:
             if key[0] not in node._data:
                 raise KeyError(
-                    f"a pad value is given for {describe(path + key)}, but {describe(path)} has {list(node._data)}"
+                    f"a pad value is given for {describe(path + key)}, "
+                    f"but {describe(path)} has {list(node._data)}"
                 )
         return {
             name: Fill(

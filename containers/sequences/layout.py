@@ -38,7 +38,7 @@ def selected(values: Any, positions: Tensor) -> Any:
 
 
 class Layout:
-    """`lengths` is the items' shape, with None where it is irregular. `sizes` has those lengths, item by item."""
+    """`lengths` is the items' shape, with None where it is irregular. `sizes` has each item's sizes there."""
 
     def __init__(self, lengths: Lengths, sizes: Tensor) -> None:
         self.lengths, self.sizes = lengths, sizes

@@ -18,7 +18,7 @@ from containers.sequences.layout import Layout
 from containers.sequences.nested_tensors import as_nested
 from containers.sequences.packed import Packed
 from containers.sequences.tensor_set import is_key_list, positional_keys
-from containers.sequences.within_items import indexed, reduced
+from containers.sequences.within_items import check_bounds, indexed, reduced
 from containers.tensor_dict import Key, TensorDict, _as_path, _is_key
 
 
@@ -141,13 +141,13 @@ class NestedBatch(Packed):
 
     def select(self, *keys: Key) -> Self:
         """Just these keys of stacked TensorDicts. The tensors are shared."""
-        return self._keeping(self._editable(keys), keep=True)
+        return self._keeping(self._existing(keys), keep=True)
 
     def exclude(self, *keys: Key) -> Self:
         """All but these keys of stacked TensorDicts. The tensors are shared."""
-        return self._keeping(self._editable(keys), keep=False)
+        return self._keeping(self._existing(keys), keep=False)
 
-    def _editable(self, keys: Sequence[Key]) -> list[Path]:
+    def _existing(self, keys: Sequence[Key]) -> list[Path]:
         for key in keys:
             self._find(key)
         return [_as_path(key) for key in keys]
@@ -182,16 +182,11 @@ class NestedBatch(Packed):
         return self._values._new(data, self._shape + layout.shape(layout.longest))
 
     def mask(self, key: Key | None = None) -> Tensor:
-        """True where `to_padded()`, or its leaf at `key`, is real, up to its last irregular dimension."""
+        """True where `to_padded()`, or its entry at `key`, is real. It has the shape of that result."""
         node = self if key is None else self._find(key)
-        layout = node._layout
-        if not layout.axes and not node._is_regular():
-            raise ValueError(
-                f"the items have one batch shape, and only their leaves differ; give one of {list(node.keys())}"
-            )
-        # Sequences that happen to be equally long still get a mask over their steps.
-        ndim = layout.axes[-1] + 1 if layout.axes else min(len(self._layout.lengths), self._is_regular())
-        return layout.mask(ndim, node.device)
+        if not node._layout.lengths and not node._is_regular():
+            raise ValueError(f"the items have no batch dimension to mask; give one of {list(node.keys())}")
+        return node._layout.mask(len(node._layout.lengths), node.device)
 
     # The items' own dimensions
 
@@ -207,13 +202,13 @@ class NestedBatch(Packed):
         axes = self._item_axes(dim)
         if axes[0] < 0:
             raise ValueError(
-                f"a NestedBatch has no {operation} across its items, which are dimension 0 and differ in size; "
+                f"a NestedBatch has no {operation} across its items, which are dimension 0; "
                 f"the items' own dimensions start at 1, got {dim}"
             )
         return self._within(axes, None, lambda x, layout, path: reduced(x, layout, axes, operation, path))
 
     def index_select(self, dim: int, index: Tensor) -> Any:
-        """Items, for `dim` 0, or else the same positions of every item, which makes that dimension regular."""
+        """Items, for `dim` 0, or else the same positions of each item, so that `dim` becomes regular."""
         if not isinstance(index, Tensor) or index.dtype not in (torch.int64, torch.int32) or index.ndim > 1:
             got = (
                 f"{index.dtype} of shape {tuple(index.shape)}"
@@ -224,6 +219,8 @@ class NestedBatch(Packed):
         (axis,), positions = self._item_axes(dim), index.to("cpu", torch.int64).reshape(-1)
         if axis < 0:
             return super().index_select(0, positions)
+        if axis < len(self._layout.lengths):  # Items with no leaves have bounds too.
+            check_bounds(self._layout, axis, positions, ())
         return self._within(
             [axis], len(positions), lambda x, layout, path: indexed(x, layout, axis, positions, path)
         )

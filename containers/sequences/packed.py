@@ -17,6 +17,7 @@ from containers.arithmetic import Arithmetic
 from containers.checks import MismatchError, Path, describe
 from containers.container import TensorContainer
 from containers.node import NO_STATIC, Node, TensorFn
+from containers.non_tensor import NonTensorData
 from containers.sequences.arguments import check_kinds
 from containers.sequences.layout import Layout, selected
 from containers.sequences.tensor_set import TensorSet
@@ -50,9 +51,13 @@ class Packed(TensorContainer):
         new._data, new._shape, new._device, new._static = {}, Size([len(items)]), None, NO_STATIC
         new._layout = Layout.of(shapes, axes)
         if isinstance(first, Arithmetic):
-            tables = first._tables(items, max(item.ndim for item in items), path)
+            rank = max(item.ndim for item in items)
+            tables, is_cut = first._tables(items, rank, path), rank > ndim
             for key in tables[0]:
-                new._data[key] = cls._of([table[key] for table in tables], (*path, key), inferred)
+                leaves = [table[key] for table in tables]
+                if is_cut and all(isinstance(x, NonTensorData) and x._pool is None for x in leaves):
+                    leaves = [NonTensorData(x.item(), shape) for x, shape in zip(leaves, shapes, strict=True)]
+                new._data[key] = cls._of(leaves, (*path, key), inferred)
             new._values, new._device = first._new({}, Size()), first._device
             return new
         try:
@@ -63,7 +68,7 @@ class Packed(TensorContainer):
 
     @property
     def _is_branch(self) -> bool:
-        return isinstance(self._values, Arithmetic)
+        return not self._values.shape  # Packed values have a first dimension.
 
     def _new(self, data: dict[str, Any], shape: Size) -> Self:
         new = super()._new(data, shape)

@@ -24,7 +24,7 @@ def pad(container: C, amount: int, dim: int = 0, value: Any = 0) -> C:
     A value that a leaf's dtype cannot hold is an error. Objects are padded with None and distributions with
     valid parameters, unless the dict names the object or the parameter.
 
-    >>> steps = tensordist.TensorDict({"id": [7, 8], "policy": tensordist.Normal(torch.ones(2), 3.0)}, shape=(2,))
+    >>> steps = tensordist.TensorSet(id=[7, 8], policy=tensordist.Normal(torch.ones(2), 3.0))
     >>> padded = tensordist.pad(steps, 1, value={"id": -1})
     >>> padded["id"], padded["policy"].scale
     (tensor([ 7,  8, -1]), tensor([3., 3., 1.]))
@@ -37,7 +37,7 @@ def pad(container: C, amount: int, dim: int = 0, value: Any = 0) -> C:
 
 
 def pad_sequence(items: Iterable[C], dim: int | Sequence[int] = 0, value: Any = 0) -> tuple[C, Tensor]:
-    """Pad items to the longest along `dim`, which may be several dimensions, and stack them in a new first one.
+    """Pad items to the longest along `dim`, one dimension or several, and stack them in a new first one.
 
     Returns the batch and its mask, which is True at real rows and has the batch's shape up to the last padded
     dimension. `value` is as in `pad`.

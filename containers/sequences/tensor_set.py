@@ -28,7 +28,7 @@ def positional_keys(keys: Any) -> list[str]:
 
 
 def _measured(value: Any, device: Any, path: Path, shapes: list[Size]) -> Any:
-    """The value with its numbers as tensors. The shape of each column in it that has rows goes into `shapes`."""
+    """The value with its numbers as tensors. The shapes of its columns that have rows go into `shapes`."""
     if isinstance(value, Mapping):
         if len(path) > 64:
             raise ValueError(f"{describe(path[:1])}: dicts may nest at most 64 deep")
@@ -47,7 +47,7 @@ def _measured(value: Any, device: Any, path: Path, shapes: list[Size]) -> Any:
 class TensorSet(TensorDict):
     """A TensorDict whose shape is the leading dimensions that its columns share, unless `shape` is given.
 
-    Positional columns have the keys "0", "1" and so on. A list of keys picks columns, and any other index rows.
+    Positional columns have the keys "0", "1" and so on. A list of keys picks columns.
 
     >>> s = tensordist.TensorSet(torch.zeros(8, 5, 16), ids=torch.ones(8, 5), done=torch.zeros(8, 5))
     >>> s.shape, s.iloc[0, :2].columns[0].shape, list(s[["ids"]].keys())
@@ -103,5 +103,5 @@ class TensorSet(TensorDict):
             raise TypeError(f"columns {index} take a TensorDict or a dict, got a {type(value).__name__}")
 
     def pad(self, amount: int, dim: int = 0, value: Any = 0) -> Self:
-        """Append `amount` rows along `dim`, as `tensordist.pad` does. An int key means a positional column."""
+        """Append `amount` rows along `dim`, as `tensordist.pad` does. An int key is a column's position."""
         return pad(self, amount, dim, value)

@@ -46,7 +46,8 @@ def _one_object_each(values: Any, layout: Layout, axes: list[int], operation: st
             objects.append(piece.item() if piece.numel() else None)
         except ValueError:
             raise TypeError(
-                f"{describe(path)}: item {number} holds several objects, which have no {operation}; exclude it first"
+                f"{describe(path)}: item {number} holds several objects, which have no {operation}; "
+                "exclude it first"
             ) from None
     after = layout.replacing(axes, None)
     owners = torch.arange(len(objects), device="cpu").repeat_interleave(after.counts)
@@ -56,7 +57,7 @@ def _one_object_each(values: Any, layout: Layout, axes: list[int], operation: st
 
 def indexed(values: Any, layout: Layout, axis: int, index: Tensor, path: Path) -> Any:
     """The values of each item's `index_select(axis, index)`. The index is on the CPU."""
-    _check_bounds(layout, axis, index, path)
+    check_bounds(layout, axis, index, path)
     after = layout.replacing([axis], len(index))
     if axis not in layout.axes:
         return values.index_select(
@@ -69,7 +70,7 @@ def indexed(values: Any, layout: Layout, axis: int, index: Tensor, path: Path) -
     return selected(values, torch.cat(positions)).movedim(1, after.packed_dim(axis))
 
 
-def _check_bounds(layout: Layout, axis: int, index: Tensor, path: Path) -> None:
+def check_bounds(layout: Layout, axis: int, index: Tensor, path: Path) -> None:
     if not len(index) or not len(layout.sizes):
         return
     number, length = 0, layout.lengths[axis]
