@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import tensordist
+from tensordist.testing import LAWS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -156,3 +157,25 @@ def test_exports_have_docstrings(name):
     # A dataclass without a docstring is given its signature as one.
     bare = [e.__name__ for e in ours if not e.__doc__ or e.__doc__.startswith(f"{e.__name__}(")]
     assert not bare
+
+
+def section(page, heading):
+    text = FENCE.sub("", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+    return re.split(r"^#+ ", text.split(f"# {heading}\n")[1], flags=re.MULTILINE)[0]
+
+
+def test_the_table_of_families_is_current():
+    from docs.generate_families import PAGE, render
+
+    assert PAGE.read_text(encoding="utf-8") == render(), "run: python -m docs.generate_families"
+
+
+def test_the_list_of_rejection_samplers_is_current():
+    listed = re.findall(r"^- `(\w+)`", section("compile.md", "Samplers that do not compile"), re.MULTILINE)
+    exports = {name: getattr(tensordist, name) for name in tensordist.__all__}
+    assert set(listed) == {name for name, x in exports.items() if getattr(x, "_samples_by_rejection", False)}
+
+
+def test_the_list_of_laws_is_current():
+    cells = re.findall(r"^\| (`.*?) \|", section("new-family.md", "Checking it"), re.MULTILINE)
+    assert re.findall(r"\w+", " ".join(cells)) == list(LAWS)
