@@ -87,7 +87,7 @@ class Between(Real):
 
 
 class Bound(Real):
-    """`high`, by the log of its distance from `low`, or the reverse. It is free where the other is infinite."""
+    """`high`, by the log of its distance from `low`, or the reverse; free where the other is infinite."""
 
     prefix = "unconstrained_"
 

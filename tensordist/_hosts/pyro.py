@@ -50,7 +50,7 @@ class Adapter(TorchDistribution):
             family, (Bernoulli, Categorical, OneHotCategorical)
         ):
             raise NotImplementedError(
-                f"Pyro cannot write the posterior of an enumerated {family.__name__} as one; use infer_discrete"
+                f"the posterior of an enumerated {family.__name__} is of another family; use infer_discrete"
             )
         self._hold(family(**parameters))
 

@@ -1,4 +1,4 @@
-"""Supports as Pyro's automatic guides and samplers need them: with a bijection from the reals, or an error."""
+"""Supports as Pyro's automatic guides and samplers need them: with a bijection, or an error."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class _Range(constraints.interval):
 
 
 class _OntoRange(Transform):
-    """A sigmoid between two finite ends, an exponential away from one, and the identity where there is none."""
+    """A sigmoid between two finite ends, an exponential away from one, and otherwise the identity."""
 
     domain = constraints.real
     bijective = True
@@ -105,6 +105,6 @@ def support_for_pyro(distribution: TensorDistribution) -> Any:
     ends = bounds(innermost(support))
     if not any(isinstance(end, Tensor) for end in ends):
         return support
-    # A guide keeps the support that it saw first, so bounds that a plate has expanded would fix the plate's size.
+    # A guide keeps the first support that it sees, so bounds expanded by a plate would fix its size.
     scalar = _Range(*(unbroadcast(end) if isinstance(end, Tensor) else end for end in ends))
     return constraints.independent(scalar, support.event_dim) if support.event_dim else scalar
