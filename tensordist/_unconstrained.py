@@ -33,7 +33,7 @@ def _beyond(anchor: Tensor | float, free: Tensor) -> Tensor:
     if not isinstance(anchor, Tensor) and anchor == 0:
         return _exp(free)
     size = anchor.detach().abs() if isinstance(anchor, Tensor) else abs(anchor)
-    return anchor + _exp(free).clamp(min=2 * torch.finfo(free.dtype).eps * size)  # type: ignore[arg-type]
+    return anchor + _exp(free).clamp(min=2 * torch.finfo(free.dtype).eps * size)
 
 
 class Real:

@@ -110,7 +110,7 @@ class Adapter(TorchDistribution):
         return new
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Any:
-        return _with_event(super().to_event(reinterpreted_batch_ndims))
+        return _with_event(super().to_event(reinterpreted_batch_ndims))  # type: ignore[no-untyped-call]
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
         return draw(self.distribution.sample, sample_shape, generator)
@@ -150,7 +150,7 @@ class Adapter(TorchDistribution):
         return self.distribution.mode
 
 
-class TransformedAdapter(Adapter, torch.distributions.TransformedDistribution):
+class TransformedAdapter(Adapter, torch.distributions.TransformedDistribution):  # type: ignore[override]
     """TransformReparam asks for torch's class."""
 
     @property
@@ -166,10 +166,10 @@ class EventAdapter(pyro.distributions.Independent):
     """Pyro's reparameterisers look through an Independent. This one has our KL rules too."""
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Any:
-        return _with_event(super().to_event(reinterpreted_batch_ndims))
+        return _with_event(super().to_event(reinterpreted_batch_ndims))  # type: ignore[no-untyped-call]
 
     def has_rsample_(self, value: bool) -> EventAdapter:
-        self.base_dist.has_rsample_(value)  # type: ignore[attr-defined]
+        self.base_dist.has_rsample_(value)
         return self
 
 
@@ -188,7 +188,8 @@ def _adapter_class(family: type) -> type[Adapter]:
 
 
 def _adapt(distribution: TensorDistribution) -> Adapter:
-    adapter = object.__new__(_adapter_class(type(distribution)))
+    family: type = type(distribution)
+    adapter = object.__new__(_adapter_class(family))
     adapter._hold(distribution)
     return adapter
 

@@ -106,5 +106,6 @@ def support_for_pyro(distribution: TensorDistribution) -> Any:
     if not any(isinstance(end, Tensor) for end in ends):
         return support
     # A guide keeps the first support that it sees, so bounds expanded by a plate would fix its size.
-    scalar = _Range(*(unbroadcast(end) if isinstance(end, Tensor) else end for end in ends))
+    lower, upper = (unbroadcast(end) if isinstance(end, Tensor) else end for end in ends)
+    scalar = _Range(lower, upper)  # type: ignore[no-untyped-call]
     return constraints.independent(scalar, support.event_dim) if support.event_dim else scalar
