@@ -14,6 +14,7 @@ from containers.batching import Batching
 from containers.casting import Casting
 from containers.checks import unsafe_construction
 from containers.display import tree_repr
+from containers.html import tree_html
 from containers.pytree import PytreeNode
 
 T = TypeVar("T", bound=type)
@@ -67,6 +68,9 @@ class TensorContainer(Batching, Casting, Applying, PytreeNode):
 
     def __repr__(self) -> str:
         return tree_repr(self)
+
+    def _repr_html_(self) -> str:
+        return tree_html(self, TensorContainer.__repr__)
 
 
 @dataclasses.dataclass

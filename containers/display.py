@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import reprlib
 from typing import Any
 
@@ -9,24 +10,31 @@ from torch import Tensor
 
 from containers.node import Node
 
+MOST_KEYS = 200  # A notebook stores the text beside the HTML, so it must be small too.
 
-def tensor_summary(tensor: Tensor) -> str:
+
+def tensor_facts(tensor: Tensor) -> str:
     device = "" if tensor.is_cpu else f", device={tensor.device}"
     grad = ", requires_grad=True" if tensor.requires_grad else ""
-    return f"Tensor(shape={tuple(tensor.shape)}, dtype={tensor.dtype}{device}{grad})"
+    return f"shape={tuple(tensor.shape)}, dtype={tensor.dtype}{device}{grad}"
+
+
+def node_facts(node: Node) -> str:
+    device = "" if node._device is None else f", device={node._device}"
+    event_dims = getattr(node, "event_dims", 0)
+    return f"shape={tuple(node._shape)}{device}" + (f", event_dims={event_dims}" if event_dims else "")
 
 
 def _summary(leaf: Any) -> str:
-    return tensor_summary(leaf) if isinstance(leaf, Tensor) else repr(leaf)
+    return f"Tensor({tensor_facts(leaf)})" if isinstance(leaf, Tensor) else repr(leaf)
 
 
 def tree_repr(node: Node) -> str:
-    heading = f"shape={tuple(node._shape)}" + ("" if node._device is None else f", device={node._device}")
-    if getattr(node, "event_dims", 0):
-        heading += f", event_dims={node.event_dims}"  # type: ignore[attr-defined]
     lines = [f"{name}={reprlib.repr(value)}" for name, value in node._static.items()]
-    lines += [f"{key}: {_summary(leaf)}" for key, leaf in node._data.items()]
+    lines += [f"{key}: {_summary(leaf)}" for key, leaf in itertools.islice(node._data.items(), MOST_KEYS)]
+    if len(node._data) > MOST_KEYS:
+        lines.append(f"... {len(node._data) - MOST_KEYS:,} more")
     if not lines:
-        return f"{type(node).__name__}({heading})"
-    body = "".join(f"\n{line}," for line in (heading, *lines)).replace("\n", "\n    ")
+        return f"{type(node).__name__}({node_facts(node)})"
+    body = "".join(f"\n{line}," for line in (node_facts(node), *lines)).replace("\n", "\n    ")
     return f"{type(node).__name__}({body}\n)"
