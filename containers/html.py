@@ -35,7 +35,7 @@ _BRANCH = (
 
 
 def tree_html(node: Node, plain_repr: object) -> str:
-    """A node whose class has another repr than `plain_repr` knows better what it holds, and is shown by that."""
+    """A node whose class has another repr than `plain_repr` knows best what it holds, so that is shown."""
     return _FRAME.format(_entry(node, "", MOST_ENTRIES, 0, plain_repr))
 
 
@@ -102,7 +102,7 @@ def _indent(line: str) -> int:
 
 
 def _first_values(tensor: Tensor) -> str:
-    """In row order, without a copy of the rest. Nothing for a tensor whose elements cannot be read one by one."""
+    """In row order, without a copy of the rest. Nothing if the elements cannot be read one by one."""
     is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
     if not is_plain or tensor.is_meta or tensor.is_nested:
         return ""

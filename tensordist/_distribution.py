@@ -16,6 +16,9 @@ from tensordist._cumulative import Cumulative
 from tensordist._support import HALF, innermost, interior_point, satisfies
 from tensordist._torch_twins import TorchTwin
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _NOT_FOR_PYRO = "{} is not a Pyro distribution; pass d.to_pyro() to pyro.sample"
 
 
@@ -300,6 +303,30 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
         values = self._enumerate_support()
         values = values.view(values.shape[:1] + (1,) * len(self._shape) + values.shape[1:])
         return values.expand(values.shape[:1] + self._shape + self.event_shape) if expand else values
+
+    def plot(
+        self,
+        kind: str = "density",
+        *,
+        ax: Axes | None = None,
+        scipy: bool = False,
+        samples: int = 0,
+        generator: Generator | None = None,
+        xlim: tuple[float, float] | None = None,
+        label: str | Sequence[str] | None = None,
+    ) -> Axes:
+        """Draw the `"density"` (or the masses) or the `"cdf"` on `ax` or a new figure, and return the axes.
+
+        Each row is a curve, and so is each marginal of a vector; more than 10 are refused. `scipy=True` lays
+        SciPy's answer over each. `samples=n` adds a histogram of n draws, from `generator` or else from a
+        fixed seed. It needs matplotlib, which the extra `plot` installs.
+
+        >>> tensordist.Gamma(torch.tensor([0.5, 2.0]), 1.0).plot(samples=1000).get_ylabel()
+        'density'
+        """
+        from tensordist._plot import plot
+
+        return plot(self, kind, ax, scipy, samples, generator, xlim, label)
 
     def _enumerate_support(self) -> Tensor:
         """The values, of shape `(count,) + _family_event_shape()`."""

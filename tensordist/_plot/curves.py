@@ -1,0 +1,123 @@
+"""A distribution as the laws of single numbers: one for each row, and for each coordinate of an event."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+import tensordist as td
+from tensordist.testing._subject import elementwise, unvalidated
+
+Array = NDArray[np.float64]
+MOST_CURVES = 10  # As many as matplotlib has colours.
+
+
+@dataclass
+class Curve:
+    law: Any  # Of one number, in float64 on the CPU, and able to score any value.
+    source: Any  # The row that it is a view of, whose own sampler the histogram should show.
+    coordinate: int | None
+    place: str = ""
+
+    def draw(self, count: int, generator: Generator) -> Array:
+        draws = self.source.sample((count,), generator=generator)
+        if self.coordinate is not None:
+            draws = draws.reshape(count, -1)[:, self.coordinate]
+        elif isinstance(self.source, td.OneHotCategorical):
+            draws = draws.argmax(-1)
+        elif isinstance(self.source, td.VonMises):  # Onto the turn over which its cdf rises from 0 to 1.
+            start = self.source.loc - math.pi
+            draws = start + (draws - start) % math.tau
+        return np.asarray(draws, dtype=float)
+
+
+def curves_of(d: Any) -> list[Curve]:
+    d = elementwise(d)
+    name = type(d).__name__
+    if isinstance(d, td.Joint):
+        raise NotImplementedError(f"plot one part of a Joint at a time, as d[name].plot(): {list(d.keys())}")
+    split = _splitter(d)
+    coordinates = 1 if isinstance(d, td.OneHotCategorical) else d.event_shape.numel()
+    count = d.numel() * coordinates
+    if not 0 < count <= MOST_CURVES:
+        raise ValueError(
+            f"plot draws from 1 to {MOST_CURVES} curves, and this {name} has {count:,} "
+            f"(shape {tuple(d.shape)}"
+            + (f", with {coordinates} coordinates each" if coordinates != 1 else "")
+            + "); index it first, or build the marginals that you want"
+        )
+    if d._reference().is_meta:
+        raise ValueError(f"plot needs values, and this {name} is on the meta device")
+    d = unvalidated(d.detach().cpu().double())
+    for path, tensor in d._tensors():
+        if tensor.isnan().any():
+            raise ValueError(f"plot: {name}'s {'.'.join(path)} holds NaN")
+
+    curves = []
+    for index in itertools.product(*map(range, d.shape)):
+        row, place = (d[index], str(list(index))) if index else (d, "")
+        if isinstance(row, td.OneHotCategorical):
+            curves.append(Curve(unvalidated(td.Categorical(probs=row.probs)), row, None, place))
+        elif row.event_shape:
+            laws = enumerate(map(unvalidated, split(row)))
+            curves += [Curve(law, row, i, f"{place} x[{i}]".strip()) for i, law in laws]
+        else:
+            curves.append(Curve(row, row, None, place))
+    return curves
+
+
+def _splitter(d: Any) -> Callable[[Any], Any]:
+    """The function from one row of `d` to the exact laws of its coordinates."""
+    if not d.event_shape:
+        return lambda row: [row]
+    if isinstance(d, (td.MultivariateNormal, td.LowRankMultivariateNormal)):
+        return lambda row: td.Normal(row.mean, row.stddev)
+    if isinstance(d, td.Dirichlet) and d.event_shape[0] > 1:
+        return lambda row: td.Beta(row.concentration, _sums_of_the_others(row.concentration))
+    if isinstance(d, td.Multinomial):
+        return lambda row: td.Binomial(row.total_count, row.probs)
+    if isinstance(d, td.OneHotCategorical):
+        return lambda row: td.Bernoulli(row.probs)
+    if isinstance(d, td.MultiCategorical):
+        return lambda row: [td.Categorical(probs=head) for head in row.probs.split(list(row.sizes))]
+    if isinstance(d, td.MixtureSameFamily):
+        split = _splitter(elementwise(d._parts))
+
+        def mixed(row: Any) -> list[Any]:
+            parts = [[law for x in elementwise(part).reshape(-1) for law in split(x)] for part in row._parts]
+            weights = row.mixture_distribution
+            return [td.MixtureSameFamily(weights, td.stack(laws)) for laws in zip(*parts, strict=True)]
+
+        return mixed
+    raise NotImplementedError(
+        f"plot knows no marginals of a {type(d).__name__} with event shape {tuple(d.event_shape)}; "
+        "draw a histogram of one coordinate of d.sample((n,))"
+    )
+
+
+def _sums_of_the_others(terms: Tensor) -> Tensor:
+    """Not the total less each term, which a large term would cancel to 0."""
+    return terms.repeat(len(terms), 1).fill_diagonal_(0).sum(-1)
+
+
+def legend_of(curves: list[Curve]) -> tuple[str, list[str]]:
+    """The family with the numbers that its curves share, and for each curve its own numbers or its index."""
+    family, tables = type(curves[0].source).__name__, [_numbers(curve.source) for curve in curves]
+    shared = [text for text in tables[0] if all(text in table for table in tables)]
+    labels = [", ".join(text for text in table if text not in shared) for table in tables]
+    if len(set(labels)) < len(curves):
+        labels = [curve.place for curve in curves]
+    return f"{family}({', '.join(shared)})" if shared else family, labels
+
+
+def _numbers(row: Any) -> list[str]:
+    if not all(isinstance(leaf, Tensor) and not leaf.ndim for leaf in row._data.values()):
+        return []
+    return [f"{key}={float(leaf):.4g}" for key, leaf in row._data.items()]
