@@ -133,10 +133,8 @@ class PytreeNode(Storable):
 
     def _pytree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
         leaves, context = self._pytree_flatten()
-        return [(self._pytree_key(key), leaf) for key, leaf in zip(self._data, leaves, strict=True)], context
-
-    def _pytree_key(self, key: str) -> Any:
-        return _pytree.MappingKey(key)
+        # A dataclass's fields too: TorchRL names its files after these keys, and knows no attribute keys.
+        return list(zip(map(_pytree.MappingKey, self._data), leaves, strict=True)), context
 
     @classmethod
     def _pytree_unflatten(cls, leaves: Iterable[Any], context: Any) -> Any:

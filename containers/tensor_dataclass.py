@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
-from torch.utils import _pytree
 from typing_extensions import dataclass_transform
 
 from containers.arithmetic import Arithmetic
@@ -184,6 +183,3 @@ class TensorDataClass(_Declared):
             setattr(
                 self, field.name, field.default if field.factory is dataclasses.MISSING else field.factory()
             )
-
-    def _pytree_key(self, key: str) -> Any:
-        return _pytree.GetAttrKey(key)
