@@ -104,6 +104,8 @@ from tensordist._families.multivariate import (
     MultivariateNormal,
     Wishart,
 )
+from tensordist._hosts.tensordict import from_tensordict, to_tensordict
+from tensordist._policy_head import PolicyHead
 from tensordist._torch_modules import mirror_submodules as _mirror_submodules
 from tensordist._torch_twins import from_torch
 
@@ -177,6 +179,7 @@ __all__ = [
     "Parameter",
     "Pareto",
     "Poisson",
+    "PolicyHead",
     "PositiveDefiniteTransform",
     "PowerTransform",
     "RelaxedBernoulli",
@@ -212,6 +215,7 @@ __all__ = [
     "constraints",
     "distributed",
     "estimate_kl",
+    "from_tensordict",
     "from_torch",
     "has_kl",
     "identity_transform",
@@ -226,6 +230,7 @@ __all__ = [
     "special",
     "stack",
     "stack_nt",
+    "to_tensordict",
     "transform_to",
     "transforms",
 ]
