@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from benchmarks.timing import OURS, Result, measure
+from benchmarks.timing import Result, measure
 
 
 @dataclass
@@ -35,14 +35,14 @@ TABLES = {
 
 
 def row(result: Result, has_target: bool) -> str:
-    work, peer = result.work, result.fastest_peer
+    work, peer = result.work, result.peer
     target = (
         f"{work.needs}{'' if result.ratio >= work.needs else ' (missed)'}"
         if has_target and work.needs
         else ""
     )
     crashed = f" ({', '.join(result.crashed)} failed)" if result.crashed else ""
-    times = f"{result.seconds[OURS] * 1e6:,.1f} | {result.seconds[peer] * 1e6:,.1f}"
+    times = f"{result.ours * 1e6:,.1f} | {result.theirs * 1e6:,.1f}"
     return f"| {work.name} | {work.size} | {times} | {peer}{crashed} | {result.ratio:.2f} | {target} |"
 
 

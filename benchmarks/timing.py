@@ -1,9 +1,11 @@
 """Interleaved timing of rival implementations of one piece of work."""
 
 import gc
+import operator
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from statistics import median
 
 import torch
 
@@ -25,16 +27,11 @@ class Work:
 @dataclass
 class Result:
     work: Work
-    seconds: dict[str, float]
-    crashed: list[str] = field(default_factory=list)
-
-    @property
-    def fastest_peer(self) -> str:
-        return min((name for name in self.seconds if name != OURS), key=self.seconds.__getitem__)
-
-    @property
-    def ratio(self) -> float:
-        return self.seconds[self.fastest_peer] / self.seconds[OURS]
+    ours: float
+    peer: str
+    theirs: float
+    ratio: float
+    crashed: list[str]
 
 
 def _seconds_per_call(runner: Runner, calls: int, device: torch.device) -> float:
@@ -47,7 +44,10 @@ def _seconds_per_call(runner: Runner, calls: int, device: torch.device) -> float
 
 
 def measure(work: Work, device: torch.device, rounds: int) -> Result:
-    """The least time per call over `rounds` turns of about 1 ms each, taken in rotation."""
+    """In each round every library gets a turn of about 1 ms. The ratio is the median of the rounds' ratios.
+
+    Turns that follow each other meet the same clock speed and load, which the fastest turns of a run need not.
+    """
     calls, crashed = {}, []
     for name, runner in work.runners.items():
         try:
@@ -57,15 +57,17 @@ def measure(work: Work, device: torch.device, rounds: int) -> Result:
                 raise
             crashed.append(name)  # A peer that cannot do the work is reported, and is no rival.
             continue
-        calls[name] = max(1, round(0.001 / _seconds_per_call(runner, 2, device)))
-    best = dict.fromkeys(calls, float("inf"))
+        calls[name] = max(1, round(0.001 / min(_seconds_per_call(runner, 1, device) for _ in range(3))))
+    turns: dict[str, list[float]] = {name: [] for name in calls}
     gc.collect()
     gc.disable()
     try:
-        for turn in range(rounds):
+        for _ in range(rounds):
             for name, count in calls.items():
-                if turn < 3 or best[name] < 3 * min(best.values()) or count > 1 or name == OURS:
-                    best[name] = min(best[name], _seconds_per_call(work.runners[name], count, device))
+                turns[name].append(_seconds_per_call(work.runners[name], count, device))
     finally:
         gc.enable()
-    return Result(work, best, crashed)
+    ours = turns.pop(OURS)
+    ratios = {name: median(map(operator.truediv, times, ours)) for name, times in turns.items()}
+    peer = min(ratios, key=ratios.__getitem__)
+    return Result(work, median(ours), peer, median(turns[peer]), ratios[peer], crashed)

@@ -52,7 +52,7 @@ class TensorContainer(Batching, Casting, Applying, PytreeNode):
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        options = dict(kwargs or {})
+        options = dict(kwargs) if kwargs else {}
         if "axis" in options:
             options["dim"] = options.pop("axis")
         if func in _JOINS:

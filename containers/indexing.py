@@ -62,7 +62,7 @@ class Indexing(ShapeOps):
             return None
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        write = RowWrite(index, self._shape)
+        write = RowWrite(index, self)
         self._plan_write(write, write.fit(self._as_source(value, write.rows.shape)), ())
         write.commit()
 

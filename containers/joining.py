@@ -56,7 +56,7 @@ def cat(tensors: Sequence[C], dim: int = 0) -> C:
     items: Any = tensors
     if not isinstance(first, Node):
         return torch.cat(items, dim)  # type: ignore[return-value]
-    if any(not item._shape for item in items):
+    if any(len(item._shape) == 0 for item in items):
         raise MismatchError("cannot cat containers with no batch dimension; stack them instead")
     if any(len(item._shape) > 1 for item in items):
         items = [item for item in items if item._shape != (0,)]  # torch.cat skips these, whatever the rank.

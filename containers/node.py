@@ -11,20 +11,23 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
+from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.checks import MismatchError, Path, describe
+from containers.views import TensorFn as TensorFn
+from containers.views import origin
 
-TensorFn = Callable[[Tensor], Tensor]
 NO_STATIC: dict[str, Any] = {}
 
 
 class Node:
-    __slots__ = ("__weakref__", "_data", "_device", "_shape", "_static")
+    __slots__ = ("__weakref__", "_data", "_device", "_origin", "_shape", "_static")
 
     _data: dict[str, Any]
     _shape: Size
     _device: torch.device | None  # The device that was asked for, if one was.
+    _origin: Any  # Set on the result of a batch operation; see `views`.
     _static: dict[str, Any]  # Shared between results, so it is replaced and never edited.
 
     @property
@@ -82,7 +85,10 @@ class Node:
         data = {}
         for key, leaf in self._data.items():
             data[key] = fn(leaf) if isinstance(leaf, Tensor) else leaf._move(fn, shape, ndim)
-        return self._new(data, shape if len(self._shape) == ndim else shape + self._shape[ndim:])
+        new = self._new(data, shape if len(self._shape) == ndim else shape + self._shape[ndim:])
+        if not is_compiling():
+            new._origin = origin(self, fn)
+        return new
 
     def _scatter(self, fn: Callable[[Tensor], Sequence[Tensor]], shapes: list[Size], ndim: int) -> list[Self]:
         """Cut rows into several results."""
@@ -91,10 +97,13 @@ class Node:
             for key, leaf in self._data.items()
         }
         rest = self._shape[ndim:]
-        return [
+        pieces = [
             self._new({key: column[i] for key, column in columns.items()}, shape + rest if rest else shape)
             for i, shape in enumerate(shapes)
         ]
+        for i, piece in enumerate(() if is_compiling() else pieces):
+            piece._origin = origin(self, fn, i)
+        return pieces
 
     def _cast(self, fn: TensorFn, device: torch.device | None = None) -> Self:
         """Change tensors and leave rows where they are. `device` is where `fn` moves them, if it does."""
@@ -104,6 +113,8 @@ class Node:
         new = self._new(data, self._shape)
         if device is not None:
             new._device = device
+        elif not is_compiling():
+            new._origin = origin(self, fn)
         return new
 
     def _join(
@@ -203,8 +214,3 @@ def check_alike(first: Any, ndim: int, other: Any, other_ndim: int, path: Path) 
 def stand_in(shape: Size, device: torch.device | str = "cpu") -> Tensor:
     """A one-byte tensor of the batch shape. An operation on it gives the shape, or the error, of the law."""
     return torch.empty((), dtype=torch.bool, device=device).expand(shape)
-
-
-def is_broadcast(tensor: Tensor) -> bool:
-    strides = tensor.stride()
-    return 0 in strides and any(step == 0 and n > 1 for step, n in zip(strides, tensor.shape, strict=True))

@@ -19,8 +19,9 @@ from typing_extensions import Self
 
 from containers.checks import MismatchError, Path, as_shape, describe
 from containers.container import TensorContainer, searchable
-from containers.node import NO_STATIC, Node, TensorFn, check_alike, is_broadcast
+from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.storable import unbroadcast
+from containers.views import is_broadcast, same_memory, views_of_fresh_rows
 
 Pool = NDArray[np.object_]
 
@@ -173,13 +174,13 @@ class NonTensorData(TensorContainer):
 
     def _with_rows(self, rows: Tensor) -> Self:
         pool, own = self._pool_and_rows()
-        if rows.untyped_storage().data_ptr() == own.untyped_storage().data_ptr():
+        if same_memory(rows, own):
             return self._pooled(pool, rows.shape, rows)
         return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
 
     def _move(self, fn: TensorFn, shape: Size, ndim: int) -> Self:
         if self._rows is None:
-            return self._new({}, shape + self._shape[ndim:])
+            return super()._move(fn, shape, ndim)
         return self._with_rows(fn(self._rows))
 
     def _scatter(self, fn: Callable[[Tensor], Sequence[Tensor]], shapes: list[Size], ndim: int) -> list[Self]:
@@ -209,14 +210,23 @@ class NonTensorData(TensorContainer):
         if self._pool is None and source._pool is None and source._shared is self._shared:
             return
         pool, rows = self._pool_and_rows()
-        if self._pool is None or is_broadcast(rows):
+        views = views_of_fresh_rows(
+            self,
+            write.whole,
+            lambda parent: self._pool is None and parent._pool is None and parent._shared is self._shared,
+            lambda parent: _row_numbers(parent._shape),
+        )
+        if views:
+            pool, rows = views[0][0]._objects(), views[-1][1]
+        elif self._pool is None or is_broadcast(rows):
             pool, rows = self._objects(), _row_numbers(self._shape)
         targets = write.rows.read(rows)
         positions, objects = targets.reshape(-1).numpy(), source.expand(targets.shape)._objects()
 
         def store() -> None:
             pool[positions] = objects
-            self._shared, self._pool, self._rows = None, pool, rows
+            for node, numbers in views or [(self, rows)]:
+                node._shared, node._pool, node._rows = None, pool, numbers
 
         write.add_step(store)
 

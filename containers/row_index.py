@@ -36,7 +36,9 @@ class RowIndex:
             elif isinstance(part, Tensor) and not part.is_cpu:
                 self.device = part.device
             elif isinstance(part, str):
-                raise IndexError(f"a key such as {part!r} cannot be part of an index into batch dimensions")
+                raise IndexError(
+                    f"a key such as {part!r} is no index into batch dimensions; only a TensorDict is assigned by key"
+                )
         self.shape: Size = stand_in(source, self.device)[self.parts].shape
 
     def for_leaf(self, leaf: Tensor) -> tuple[Any, ...]:

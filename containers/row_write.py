@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Size, Tensor
+from torch import Tensor
 from torch.compiler import is_compiling
 
 from containers.checks import MismatchError, Path, describe
-from containers.node import Node, check_alike, is_broadcast
+from containers.node import Node, check_alike
 from containers.row_index import RowIndex
 from containers.shape_ops import ShapeOps
+from containers.views import is_broadcast, views_of_fresh_rows
 
 
 def _has_address() -> bool:
@@ -35,12 +36,13 @@ def _check_writable(leaf: Tensor, value: Any, path: Path) -> None:
 
 
 class RowWrite:
-    def __init__(self, index: Any, shape: Size) -> None:
-        self.rows = RowIndex(index, shape)
-        self.ndim = len(shape)
+    def __init__(self, index: Any, whole: Node) -> None:
+        self.whole = whole
+        self.rows = RowIndex(index, whole._shape)
+        self.ndim = len(whole._shape)
         self.source_ndim = 0
         self._tensor_steps: list[tuple[Node, str, Tensor, Any]] = []
-        self._other_steps: list[Callable[[], None]] = []
+        self._other_steps: list[Callable[[], object]] = []
         self._addresses: set[int] = set()
 
     def fit(self, source: Any) -> Any:
@@ -59,7 +61,7 @@ class RowWrite:
         self.source_ndim = len(given) - surplus
         return source._reshape(given[surplus:]) if surplus else source
 
-    def add_step(self, step: Callable[[], None]) -> None:
+    def add_step(self, step: Callable[[], object]) -> None:
         """Add a change that cannot fail. It runs before any tensor is written."""
         self._other_steps.append(step)
 
@@ -67,11 +69,32 @@ class RowWrite:
         if isinstance(value, (Tensor, Node)):
             check_alike(leaf, self.ndim, value, self.source_ndim, path)
         value = self._converted(value, leaf, path)
-        if is_broadcast(leaf) or self._seen_before(leaf):
+        if views := self._rows_for_parents(owner, key, leaf):
+            leaf = views.pop()[1]
+            self.add_step(lambda: [parent._data.update({key: rows}) for parent, rows in views])
+        elif is_broadcast(leaf) or self._seen_before(leaf):
             leaf = leaf.clone(memory_format=torch.contiguous_format)
         if not is_compiling():
             _check_writable(leaf, value, path)
         self._tensor_steps.append((owner, key, leaf, value))
+
+    def _rows_for_parents(self, owner: Node, key: str, leaf: Tensor) -> list[tuple[Node, Tensor]]:
+        if not _has_address():
+            return []
+
+        def lacks_rows(parent: Node) -> bool:
+            theirs = parent._data.get(key)
+            if theirs is None:  # A default, which neither stores.
+                return key not in owner._data
+            return isinstance(theirs, Tensor) and is_broadcast(theirs)
+
+        def fresh(parent: Any) -> Tensor:
+            rows: Tensor = parent._data[key] if key in parent._data else parent._stored_form(key)
+            return rows.clone(memory_format=torch.contiguous_format)
+
+        views = views_of_fresh_rows(owner, self.whole, lacks_rows, fresh)
+        # The view may have been given another leaf since it was taken.
+        return views if views and (leaf.is_meta or torch.equal(views[-1][1], leaf)) else []
 
     def _seen_before(self, leaf: Tensor) -> bool:
         """Whether another key holds the same memory, as in `Beta(c, c)`, so one write would undo the other."""

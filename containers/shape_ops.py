@@ -51,10 +51,10 @@ class ShapeOps(Node):
         return stand_in(self._shape).reshape(sizes).shape
 
     def _reshape(self, shape: Size) -> Self:
-        ndim, sizes = len(self._shape), tuple(shape)
+        ndim, sizes = len(self._shape), tuple(shape)  # Tuples slice and unpack faster than a Size does.
         if not sizes:
             return self._move(lambda leaf: leaf.reshape(leaf.shape[ndim:]), shape, ndim)
-        return self._move(lambda leaf: leaf.reshape(*sizes, *leaf.shape[ndim:]), shape, ndim)
+        return self._move(lambda leaf: leaf.reshape(*sizes, *tuple(leaf.shape)[ndim:]), shape, ndim)
 
     def reshape(self, *sizes: Ints, shape: Sequence[int] | None = None) -> Self:
         return self._reshape(self._resolve(_unpack(sizes, shape)))
@@ -66,7 +66,7 @@ class ShapeOps(Node):
             return self._reshape(shape)
         ndim, lengths = len(self._shape), tuple(shape)
         try:
-            return self._move(lambda leaf: leaf.view(*lengths, *leaf.shape[ndim:]), shape, ndim)
+            return self._move(lambda leaf: leaf.view(*lengths, *tuple(leaf.shape)[ndim:]), shape, ndim)
         except RuntimeError:
             self._check_viewable(shape)
         return self._reshape(shape)

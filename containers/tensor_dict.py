@@ -13,6 +13,7 @@ from containers.arithmetic import Arithmetic
 from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit, describe
 from containers.container import searchable
 from containers.entries import as_leaf
+from containers.indexing import Indexing
 from containers.node import NO_STATIC, Node
 
 Key = str | tuple[str, ...]
@@ -71,11 +72,11 @@ class TensorDict(Arithmetic):
                 raise TypeError(
                     f"data must be a mapping, got a {type(data).__name__}; 'data' is no keyword entry"
                 )
-        self._data = {}
+        self._data, self._origin = {}, None
         self._shape = as_shape(shape)
         self._device = None if device is None else as_device(device)
         self._static = NO_STATIC
-        if data:
+        if data is not None:
             self._fill(data, ())
         if entries:
             self._fill(entries, ())
@@ -104,6 +105,7 @@ class TensorDict(Arithmetic):
     def _child(self) -> TensorDict:
         child = object.__new__(TensorDict)
         child._data, child._shape, child._device, child._static = {}, self._shape, self._device, NO_STATIC
+        child._origin = None
         return child
 
     def _insert(self, key: Path, value: Any, path: Path, replace: bool) -> None:
@@ -136,12 +138,13 @@ class TensorDict(Arithmetic):
         return leaf
 
     def __getitem__(self, index: Any) -> Any:
-        if type(index) is str and index in self._data:
-            leaf = self._data[index]
-            return leaf if isinstance(leaf, Tensor) else _entry(leaf)
-        if isinstance(index, (str, tuple)) and _is_key(index):
-            return _entry(self._find(_as_path(index)))
-        return super().__getitem__(index)
+        if isinstance(index, (str, tuple)):
+            if type(index) is str and index in self._data:
+                leaf = self._data[index]
+                return leaf if isinstance(leaf, Tensor) else _entry(leaf)
+            if _is_key(index):
+                return _entry(self._find(_as_path(index)))
+        return Indexing.__getitem__(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if _is_key(index):
@@ -189,7 +192,7 @@ class TensorDict(Arithmetic):
     def update(self, other: Mapping[Any, Any] | TensorDict | None = None, /, **entries: Any) -> Self:
         """Set many keys, all or none. Nested TensorDicts are merged, and other leaves replaced."""
         for target in (self.copy(), self):  # The rehearsal raises whatever the real thing would.
-            for table in (other or {}, entries):
+            for table in ({} if other is None else other, entries):
                 target._merge(table, ())
         return self
 

@@ -76,7 +76,8 @@ def kl_divergence(p: Any, q: Any) -> Tensor:
         if _left_to_torch(p, q):
             return torch.distributions.kl_divergence(p, q)
         raise NotImplementedError(
-            f"no exact KL of {type(left).__name__} against {type(right).__name__}; estimate_kl(p, q, num_samples) "
+            f"no exact KL of {type(left).__name__} against {type(right).__name__}"
+            f"{left._why_no_kl(right) if isinstance(left, Operand) else ''}; estimate_kl(p, q, num_samples) "
             "gives a Monte Carlo estimate, and register_kl adds a rule"
         )
     check_comparable(p, q)

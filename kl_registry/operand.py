@@ -24,6 +24,10 @@ class Operand:
         """An equal distribution of a plainer type, for a wrapper that has one."""
         return self
 
+    def _why_no_kl(self, other: Any) -> str:
+        """What to add to the error, where the two types do not tell the cause."""
+        return ""
+
     def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
         """Whether `count` draws carry unbiased gradients, and their scores here and under `other`."""
         raise NotImplementedError

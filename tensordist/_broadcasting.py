@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Size, Tensor
 from torch.compiler import is_compiling
+from torch.distributions import constraints
 
 from containers.checks import MismatchError, checks_enabled
 from containers.node import Node
@@ -80,6 +81,7 @@ def _unify(
         if isinstance(value, (Tensor, Node)) and (declared[name].is_component or isinstance(value, Tensor)):
             values[name] = _placed(family, name, value, wanted, place)
         elif isinstance(value, (int, float)):
+            _check_exact(family, name, declared[name], value, dtype)
             values[name] = torch.full((), value, dtype=wanted, device=place)
         else:
             try:
@@ -88,6 +90,17 @@ def _unify(
                 raise TypeError(
                     f"{family}: {name} must be a tensor or numbers, got a {type(value).__name__}"
                 ) from None
+
+
+def _check_exact(family: str, name: str, declaration: Declaration, number: float, dtype: torch.dtype) -> None:
+    """Refuse a count that the dtype would round to another."""
+    constraint = declaration.constraint
+    if not isinstance(constraint, type(constraints.nonnegative_integer)) or is_compiling():
+        return
+    if torch.tensor(number, dtype=dtype, device="cpu").item() != number and float(number).is_integer():
+        raise ValueError(
+            f"{family}: {dtype} cannot hold {name}={number}; give the parameters in a wider dtype"
+        )
 
 
 def _placed(

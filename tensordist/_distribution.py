@@ -176,6 +176,10 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         """Draws of `shape + _family_event_shape()`; `shape` ends with that of the parameters."""
+        if type(self)._rsample is TensorDistribution._rsample:
+            raise NotImplementedError(
+                f"{type(self).__name__} has no sampler; give it a _sample or an _rsample"
+            )
         return self._rsample(shape, generator)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:

@@ -102,7 +102,7 @@ class Parameterized(_Declares):
                 given[name] = value
         self._validate: bool | None = given.pop("validate_args", None)
         self._data = data = {}
-        self._static = NO_STATIC
+        self._static, self._origin = NO_STATIC, None
         for name in cls._tensor_names:
             value = given.pop(name, None)
             if value is not None:
@@ -240,8 +240,16 @@ class Parameterized(_Declares):
         data = {key: leaf for key, leaf in self._data.items() if key not in rivals} | {name: value}
         trial = self._new(self._data, self._full_shape)
         trial._data, trial._event_dims = {key: data[key] for key in self._tensor_names if key in data}, 0
-        if assemble(type(self).__name__, self._declared, trial._data, self._device) != trial._shape:
-            raise MismatchError(f"{name} must broadcast to {tuple(trial._shape)}, got {tuple(value.shape)}")
+        if not isinstance(value, (Tensor, Node)) and self._declared[name].is_floating:
+            trial._data[name] = torch.as_tensor(value, dtype=self.dtype, device=self._reference().device)
+        given = assemble(type(self).__name__, self._declared, trial._data, self._device)
+        try:
+            for key, leaf in trial._data.items() if given != trial._shape else ():
+                trial._data[key] = leaf.expand(trial._shape + leaf.shape[len(given) :])
+        except RuntimeError:
+            raise MismatchError(
+                f"{name} must broadcast to {tuple(trial._shape)}, got {tuple(given)}"
+            ) from None
         trial._check_shapes()
         if self._validate_args and trial._readable():
             trial._check_values()

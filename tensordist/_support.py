@@ -35,6 +35,11 @@ def satisfies(constraint: Any, value: Tensor) -> Tensor:
     rows = value.shape[: value.ndim - constraint.event_dim]
     if constraint.event_dim and 0 in rows:  # torch's checks of matrices crash on an empty batch.
         return value.new_ones(rows, dtype=torch.bool)
+    if isinstance(constraint, type(constraints.corr_cholesky)) and value.is_floating_point():
+        # Importing Pyro replaces torch's check with one that allows 1e-4 whatever the dtype.
+        slack = 10 * torch.finfo(value.dtype).eps * value.shape[-1]
+        unit_rows = (torch.linalg.vector_norm(value.detach(), dim=-1) - 1).abs() <= slack
+        return constraints.lower_cholesky.check(value) & unit_rows.all(-1)  # type: ignore[no-any-return]
     return constraint.check(value)  # type: ignore[no-any-return]
 
 

@@ -58,3 +58,4 @@ TensorUniform = tensordist.Uniform
 TensorVonMises = tensordist.VonMises
 TensorWeibull = tensordist.Weibull
 TensorWishart = tensordist.Wishart
+TensorDirac = TensorDelta  # Its name in tensorcontainer.

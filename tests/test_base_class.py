@@ -50,6 +50,7 @@ def test_the_ways_to_make_an_event(build):
             "Normal with a Laplace",
         ),
         (lambda: td.Normal(0.0, 1.0).to(torch.long), TypeError, "floating"),
+        (lambda: td.Binomial(2**24 + 1, 0.5), ValueError, "float32 cannot hold total_count"),
         (lambda: td.Poisson(1.0).rsample(), NotImplementedError, r"sample\(\)"),
     ],
 )
@@ -88,6 +89,14 @@ def test_a_failed_write_leaves_a_distribution_as_it_was():
     with pytest.raises(ValueError, match="scale"):
         d.scale = -1.0
     assert (d.loc.unique().tolist(), d.scale.unique().tolist()) == ([0], [1])
+
+
+def test_an_assigned_parameter_broadcasts_and_replaces_its_other_form():
+    d = td.Bernoulli(probs=torch.tensor([0.1, 0.2], dtype=torch.float64))
+    d.logits = 0.0
+    assert (list(d.params.keys()), d.probs.tolist(), d.dtype) == (["logits"], [0.5, 0.5], torch.float64)
+    with pytest.raises(ValueError, match=r"probs must broadcast to \(2,\)"):
+        d.probs = torch.rand(3)
 
 
 def test_cross_entropy():

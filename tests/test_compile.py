@@ -51,7 +51,7 @@ def test_batch_operations(kind):
         x = torch.cat([x[1:], x[:1].detach()]).view(-1, 2).transpose(0, 1)[..., index]
         x = torch.where(index > 1, x, x.flip(0)).unsqueeze(0).expand(2, -1, -1).flatten(0, 1).clone()
         x[0] = x[1]
-        return torch.stack(x.unbind(0)[:2], 1).roll(1, 0).squeeze()
+        return td.stack(x.unbind(0)[:2], 1).roll(1, 0).squeeze()
 
     compiled, graphs = counted(moves)
     for size in SIZES:

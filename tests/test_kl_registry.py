@@ -29,6 +29,12 @@ def test_a_missing_pair_names_both_types_and_the_estimate():
         torch_distributions.kl_divergence(p, q)
 
 
+def test_a_missing_kl_of_joints_names_the_parts():
+    p = td.Joint({"a": td.Normal(0.0, 1.0), "b": td.TanhNormal(0.0, 1.0)})
+    with pytest.raises(NotImplementedError, match=r"\['b'\] have none"):
+        td.kl_divergence(p, td.Joint({"a": td.Normal(0.0, 1.0), "b": td.StudentT(3.0)}))
+
+
 @pytest.mark.parametrize("compute", [td.kl_divergence, torch_distributions.kl_divergence])
 @pytest.mark.parametrize("right", [td, torch_distributions])
 @pytest.mark.parametrize("left", [td, torch_distributions])

@@ -19,6 +19,8 @@ class NotApplicable(Exception):
 
 @dataclass(frozen=True)
 class Outcome:
+    """How one law ended. `detail` says what was wrong, or why the law was skipped."""
+
     law: str
     status: Literal["passed", "failed", "skipped"]
     detail: str = ""

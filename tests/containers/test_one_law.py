@@ -5,6 +5,7 @@ import torch
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
+import tensordist as td
 from tests.containers.kinds import KINDS, assert_same, hollow
 from tests.containers.operations import NAMES, SHAPES, indices, reads
 
@@ -81,6 +82,35 @@ def test_chains_of_reads_and_writes(kind, data):
                 )
                 rows, container = (want, got) if shares else (want.contiguous(), got.contiguous())
         assert_same(container, kind(rows))
+
+
+def stored_once(rows):
+    """A broadcast parameter, a default and a shared object."""
+    d = td.TanhNormal(rows.float(), 1.0)
+    return td.TensorDict({"d": d, "task": "walk"}, rows.shape)
+
+
+@settings(SEEDED, max_examples=150)
+@given(data=st.data())
+def test_a_write_through_views_reaches_one_row_of_what_is_stored_once(data):
+    rows = numbered(data.draw(st.sampled_from([(3,), (2, 3), (2, 1, 4)])))
+    container = stored_once(rows)
+    want, got = rows, container
+    for _ in range(data.draw(st.integers(1, 2))):
+        results = read_both(data.draw(reads(tuple(want.shape))), want, got, stored_once) or (want, got)
+        if isinstance(results[0], tuple) and not results[0]:
+            return
+        want, got = (result[0] if isinstance(result, tuple) else result for result in results)
+        if 0 in want.stride() or not want.numel():
+            return
+    want[...] = -1
+    got[...] = td.TensorDict({"d": td.TanhNormal(-1.0, 2.0, high=3.0), "task": "run"})
+    for moved, result in ((rows, container), (want, got)):
+        written, d = moved == -1, result["d"]
+        assert torch.equal(d.loc, moved.float())
+        assert torch.equal(d.scale, 1.0 + written)
+        assert torch.equal(d.high, 1.0 + 2 * written)
+        assert [task == "run" for task in result.reshape(-1)["task"].tolist()] == written.flatten().tolist()
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not hollow])

@@ -26,7 +26,9 @@ def as_component(distribution: Any, owner: str, name: str) -> TensorDistribution
     if isinstance(converted, TensorDistribution):
         kind, twin = type(distribution), converted._twin
         # Conversion would drop whatever a user's subclass overrides.
-        if kind.__name__ == twin.__name__ or all(getattr(kind, x) is getattr(twin, x) for x in _BEHAVIOUR):
+        if twin is None or kind.__name__ == twin.__name__:
+            return converted
+        if all(getattr(kind, x) is getattr(twin, x) for x in _BEHAVIOUR):
             return converted
     return Foreign(distribution)
 

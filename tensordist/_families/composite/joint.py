@@ -211,6 +211,17 @@ class Joint(Composite):
             results[name] = result.expand(shape + result.shape[len(batch) :])
         return self._record(results, shape)
 
+    def _why_no_kl(self, other: Any) -> str:
+        if not _same_keys(self, other):
+            return (
+                f", as the parts are {list(self._data)} and {list(other._data)}"
+                if isinstance(other, Joint)
+                else ""
+            )
+        return (
+            f", as the parts {[name for name in self._data if not has_kl(self[name], other[name])]} have none"
+        )
+
     def _summary(self, formula: str) -> Any:
         return self._record(
             {name: getattr(part, formula[1:]) for name, part in self._data.items()}, self._full_shape
