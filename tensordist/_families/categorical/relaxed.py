@@ -7,6 +7,8 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution, ExpTransform, Transform, constraints, relaxed_categorical
 from typing_extensions import Self
 
+from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.categorical.classes import (
     OverClasses,
@@ -18,8 +20,7 @@ from tensordist._families.categorical.classes import (
 from tensordist._parameterized import Parameterized
 from tensordist._support import satisfies
 from tensordist.special._class_tables import log_softmax, softmax, split_off_infinity
-
-_EULER_GAMMA = 0.5772156649015329
+from tensordist.special._gumbel_sums import EULER_GAMMA, mean_logsumexp
 
 
 class _Concrete(OverClasses):
@@ -77,6 +78,24 @@ class _Concrete(OverClasses):
         classes = present.sum(-1)
         return torch.addcmul(classes.lgamma(), classes - 1, self.temperature.log())
 
+    def _precise_weights(self) -> tuple[Tensor, Tensor]:
+        """The log-probabilities in float64, with 0 for the absent classes, and which classes are present."""
+        present = split_off_infinity(self._log_weights())[1].double()
+        return self.double()._log_probs().masked_fill(present == 0, 0.0), present
+
+    def _entropy_of_logs(self, present: Tensor) -> Tensor:
+        # At a draw, exp(s) is uniform on the simplex, whatever the logits.
+        classes = present.sum(-1)
+        return classes * (classes.digamma() + EULER_GAMMA) - self._log_scale(present)
+
+    def _mean_of_logs(self) -> tuple[Tensor, Tensor]:
+        """The mean log of each coordinate in float64, and which classes are present. Only those count."""
+        log_weights, present = self._precise_weights()
+        scale = compact(self.temperature).double().reciprocal()
+        shifts = log_weights * scale.unsqueeze(-1)
+        normaliser = mean_logsumexp(shifts + present.log(), scale, self.dtype)
+        return shifts + (EULER_GAMMA * scale - normaliser).unsqueeze(-1), present
+
     def _to_torch(self) -> Distribution:
         if self._twin is None:
             return super()._to_torch()
@@ -126,10 +145,11 @@ class ExpRelaxedCategorical(_Concrete):
         return scores.masked_fill((nonzero - present).abs_().sum(-1) > 0, -math.inf)
 
     def _entropy(self) -> Tensor:
-        # At a draw, exp(s) is uniform on the simplex, whatever the logits.
-        present = split_off_infinity(self._log_weights())[1]
-        classes = present.sum(-1)
-        return classes * (classes.digamma() + _EULER_GAMMA) - self._log_scale(present)
+        return self._entropy_of_logs(split_off_infinity(self._log_weights())[1])
+
+    def _mean(self) -> Tensor:
+        means, present = self._mean_of_logs()
+        return (means.clamp(max=0) + present.log()).to(self.dtype)
 
     def _mode(self) -> Tensor:
         return log_softmax(self._tempered(self._log_weights(), 0.0))
@@ -197,8 +217,27 @@ class RelaxedOneHotCategorical(_Concrete):
             return self.base_dist._paired_scores(other.base_dist, count, generator)
         return super()._paired_scores(other, count, generator)
 
+    def _entropy(self) -> Tensor:
+        means, present = self._mean_of_logs()
+        return (self.double()._entropy_of_logs(present) + (means * present).sum(-1)).to(self.dtype)
+
     def _deterministic_sample(self) -> Tensor:
         return self._point_at(0.0)[0]
+
+
+@register_kl(ExpRelaxedCategorical, ExpRelaxedCategorical)
+@register_kl(RelaxedOneHotCategorical, RelaxedOneHotCategorical)
+def _concrete_concrete(p: _Concrete, q: _Concrete) -> Tensor:
+    """At a draw of p, q's `s` is `log_softmax(shifts - ratio * gumbel noise)`."""
+    (log_p, present), (log_q, present_in_q) = p._precise_weights(), q._precise_weights()
+    ratio = compact(q.temperature).double() / compact(p.temperature).double()
+    shifts = (log_q - ratio.unsqueeze(-1) * log_p) * present
+    classes = present.sum(-1)
+    normaliser = mean_logsumexp(shifts + present.log(), -ratio, p.dtype)
+    per_class = normaliser + (ratio - 1) * EULER_GAMMA - classes.digamma()
+    divergence = classes * per_class - shifts.sum(-1) - (classes - 1) * ratio.log()
+    # Laws on different faces of the simplex are singular to each other, even if one face is in the other.
+    return divergence.masked_fill((present != present_in_q).any(-1), math.inf).to(p.dtype)
 
 
 def _least_coordinate(dtype: torch.dtype) -> float:
