@@ -10,8 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from tensordist._declarations import parameter
 from tensordist._distribution import TensorDistribution
-from tensordist.special._elementary import safe_log
-from tensordist.special._log_chances import log_complement, outcome_divergence
+from tensordist.special._log_chances import log_complement, log_of, outcome_divergence
 
 # As in torch's binary cross-entropy, which stops its logarithms here.
 _CERTAIN_LOGIT = 100.0
@@ -56,7 +55,7 @@ class Trials(TensorDistribution):
 
     def _log_success(self, wide: bool = False) -> Tensor:
         given, is_logit = self._given(wide)
-        return logsigmoid(given) if is_logit else safe_log(given)
+        return logsigmoid(given) if is_logit else log_of(given)
 
     def _log_failure(self, wide: bool = False) -> Tensor:
         given, is_logit = self._given(wide)
@@ -64,7 +63,7 @@ class Trials(TensorDistribution):
 
     def _log_odds(self, wide: bool = False) -> Tensor:
         given, is_logit = self._given(wide)
-        return given if is_logit else safe_log(given) - log_complement(given)
+        return given if is_logit else log_of(given) - log_complement(given)
 
     def _finite_log_odds(self, wide: bool = False) -> Tensor:
         """For the families with a density, which a certain outcome would not have."""

@@ -5,19 +5,34 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+
+from ._elementary import Constant, safe_log
+
+_MINUS_INFINITY = Constant(-math.inf)
+
+
+def may_need_gradient(x: Tensor) -> bool:
+    """Whether to pay for the masks that keep NaN out of gradients. Under vmap, `requires_grad` cannot tell."""
+    return x.requires_grad or is_compiling() or torch._C._are_functorch_transforms_active()
+
+
+def log_of(chance: Tensor) -> Tensor:
+    """log(chance), with a zero gradient at 0."""
+    return safe_log(chance) if may_need_gradient(chance) else chance.log()
 
 
 def log_complement(chance: Tensor) -> Tensor:
     """log(1 - chance), with a zero gradient at 1."""
-    if not chance.requires_grad:
-        return torch.log1p(-chance)
+    if not may_need_gradient(chance):
+        return chance.neg().log1p_()
     certain = chance == 1
     return torch.log1p(-chance.masked_fill(certain, 0)).masked_fill(certain, -math.inf)
 
 
 def barrier(distance: Tensor) -> Tensor:
     """`distance * -inf`, which is 0 at a distance of 0. It is several times faster than a mask."""
-    return (distance * -math.inf).nan_to_num_(0.0, math.inf, -math.inf)
+    return (distance * _MINUS_INFINITY.like(distance)).nan_to_num_(0.0, math.inf, -math.inf)
 
 
 def weighted_log(weight: Tensor, log_chance: Tensor) -> Tensor:
@@ -32,11 +47,11 @@ def score_counts(log_mass: Callable[[Tensor], Tensor], value: Tensor, largest: T
     """`log_mass(value)` at the whole numbers from 0 to `largest`, and -inf elsewhere."""
     plain = value.detach() if value.requires_grad else value
     if isinstance(largest, Tensor):
-        inside = torch.minimum(plain.clamp(min=0), largest.detach()).floor_()
+        inside = torch.minimum(plain.clamp_min(0), largest.detach()).floor_()
     else:
         inside = plain.clamp(0, largest).floor_()
-    penalty = barrier((plain - inside).abs_())
-    return log_mass(torch.where(penalty == 0, value, inside) if value.requires_grad else inside) + penalty
+    is_count = plain == inside
+    return log_mass(torch.where(is_count, value, inside) if value.requires_grad else inside) + is_count.log()
 
 
 def outcome_entropy(log_chance: Tensor) -> Tensor:

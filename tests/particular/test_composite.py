@@ -573,3 +573,16 @@ def test_only_classes_that_always_forward_an_entropy_promise_one():
 def test_mistakes_are_named(error, message, mistake):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("rest", [[], [D.ExpTransform()]], ids=["affine", "then-exp"])
+def test_kl_through_unequal_affine_maps_of_a_normal_is_exact(rest):
+    def divergence(loc, scale):
+        base = T.Normal(torch.ones(3), 2.0, event_dims=1)
+        p = TransformedDistribution(base, [D.AffineTransform(loc, scale), *rest])
+        return kl_divergence(p, TransformedDistribution(base, [D.AffineTransform(-loc, scale / -2), *rest]))
+
+    loc, scale = torch.randn(4, 3), positive(4, 3)
+    want = D.kl_divergence(D.Normal(loc + scale, 2 * scale), D.Normal(-loc - scale / 2, scale)).sum(-1)
+    assert_close(divergence(loc, scale), want)
+    assert_close(torch.vmap(divergence)(loc, scale), want)

@@ -167,3 +167,61 @@ def test_binomial_enumerates_only_a_shared_total():
 def test_bad_parameters_are_named(family, params, culprit):
     with pytest.raises(ValueError, match=culprit):
         family(**params, validate_args=True)
+
+
+COUNTS = torch.tensor([0, 1, 2, 3, 7, 40, 1e3, 1e7, 1.001e7, 2.0**50, 2.0**50 + 2.0**27, 2.0**51, 1e30])
+CHANCES = [
+    {"probs": torch.tensor([0, 1e-44, 1e-20, 1e-7, 0.3, 0.5, 1 - 2**-24])},
+    {"logits": torch.tensor([-math.inf, -1e30, -201, -200, -30, 0, 2, 30, 200, 900])},
+]
+
+
+@pytest.mark.parametrize(
+    "d",
+    [td.Poisson(torch.cat([COUNTS, torch.tensor([-0.0, 1e-44, 1e-9, 0.3, 3e38])]))]
+    + [td.Binomial(COUNTS[:, None], **form) for form in CHANCES]
+    + [
+        td.NegativeBinomial(torch.tensor([0, 1e-40, 0.01, 0.7, 1, 30, 1e7])[:, None], **form)
+        for form in CHANCES
+    ],
+    ids=lambda d: type(d).__name__,
+)
+def test_the_float32_formulas_agree_with_those_for_float64(d):
+    d = d.clone()
+    d._validate_args = False
+    counts = COUNTS[:, None, None]
+    want = d.double().log_prob(counts.double()).float()
+    assert_close(d.log_prob(counts), want, rtol=2e-6, atol=2e-6)
+    leaf = d._data["rate" if isinstance(d, td.Poisson) else "logits" if "logits" in d._data else "probs"]
+    leaf.requires_grad_()
+    scores = d.log_prob(counts)
+    assert_close(scores, want, rtol=2e-6, atol=2e-6)
+    assert not torch.autograd.grad(scores[:6][want[:6].isfinite()].sum(), leaf)[0].isnan().any()
+
+
+@pytest.mark.parametrize("form", ["probs", "logits"])
+def test_float32_gradients_of_a_negative_binomial_agree_with_float64(form):
+    def gradients(dtype):
+        total = torch.tensor([1e-3, 0.5, 1, 4, 300], dtype=dtype).repeat(6, 1).requires_grad_()
+        chance = torch.full_like(total, 0.375, requires_grad=True)
+        scores = td.NegativeBinomial(total, **{form: chance}).log_prob(COUNTS[:6, None].to(dtype))
+        return torch.stack(torch.autograd.grad(scores.sum(), (total, chance))).float()
+
+    assert_close(gradients(torch.float32), gradients(torch.float64), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("family", [td.Geometric, td.NegativeBinomial, td.Binomial])
+@pytest.mark.parametrize("logit", [-800.0, -200.0, -95.0, 95.0, 200.0, 800.0])
+def test_own_draws_at_saturated_logits_have_no_nan_gradient(family, logit, dtype):
+    leaf = torch.tensor(logit, dtype=dtype, requires_grad=True)
+    d = family(*() if family is td.Geometric else (3,), logits=leaf)
+    assert not torch.autograd.grad(2 * d.log_prob(d.sample((8,))).sum(), leaf)[0].isnan()
+
+
+def test_two_compiled_binomial_draws_are_not_merged():
+    def work(logits):
+        d = td.Binomial(100, logits=logits)
+        return (d.sample() - d.sample()) * logits
+
+    assert torch.compile(work, fullgraph=True, backend="aot_eager")(torch.ones(50, requires_grad=True)).any()

@@ -9,7 +9,10 @@ from torch.nn.functional import logsigmoid
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist.special._log_chances import outcome_entropy, score_counts, weighted_log
+from tensordist.special._elementary import Constant
+from tensordist.special._log_chances import may_need_gradient, outcome_entropy, score_counts, weighted_log
+
+_ONE = Constant(1.0)
 
 
 class _Coin(Trials):
@@ -81,12 +84,12 @@ class Bernoulli(_Coin):
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
         # A straight-through value gets the gradient of the line between the two scores.
-        if value.requires_grad or (given.requires_grad and not is_logit):
+        if value.requires_grad or (not is_logit and may_need_gradient(given)):
             return super()._log_prob(value)
-        miss = value - 1
+        miss = value - _ONE.like(value)
         if is_logit:
             return logsigmoid(miss.add_(value) * given)
-        return (value * given - miss).log() + torch.log1p(miss * given)
+        return (value * given).sub_(miss).log_().add_((miss * given).log1p_())
 
     def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
         return score_counts(self._log_prob, value, 1)

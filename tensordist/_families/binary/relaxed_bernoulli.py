@@ -8,11 +8,15 @@ from torch.nn.functional import logsigmoid
 from typing_extensions import Self
 
 from kl_registry import register_kl
+from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist.special._chunked import in_chunks
+from tensordist.special._elementary import Constant
 from tensordist.special._log_chances import barrier
 from tensordist.special._logistic_integrals import logistic_log_density, logistic_rule, peak_logit
+
+_ZERO, _ONE = Constant(0.0), Constant(1.0)
 
 
 class _Relaxed(Trials):
@@ -102,6 +106,7 @@ class RelaxedBernoulli(_Relaxed):
     """
 
     _support = constraints.unit_interval
+    _log_prob_covers_outside = True
 
     @property
     def base_dist(self) -> LogitRelaxedBernoulli:
@@ -127,12 +132,17 @@ class RelaxedBernoulli(_Relaxed):
         return super()._noise_at(value.logit())
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        is_end = value * (1 - value) == 0
+        temperature, logits, one = compact(self.temperature), self._finite_log_odds(), _ONE.like(value)
+        plain = value.detach()
+        nearest = plain.clamp(0, 1)
+        is_end = nearest.frac() == _ZERO.like(value)
         inner = value.masked_fill(is_end, 0.5)
-        scores = self._logit_score(self._noise_at(inner)) - (inner * (1 - inner)).log()
+        log_inner, log_rest = inner.log(), inner.neg().log1p_()
+        noise = torch.addcmul(logits, temperature, log_rest - log_inner)
+        scores = logistic_log_density(noise).sub_(log_inner).sub_(log_rest).add_(temperature.log())
         # Towards an end, the density goes as the distance to the power temperature - 1.
-        limit = barrier(self.temperature.detach() - 1)
-        return torch.where(is_end, torch.addcmul(limit, 2 * value - 1, self._finite_log_odds()), scores)
+        limit = torch.addcmul(barrier(temperature.detach() - one), nearest.add(nearest).sub_(one), logits)
+        return torch.where(is_end, limit.masked_fill(plain != nearest, -math.inf), scores)
 
     def _icdf(self, value: Tensor) -> Tensor:
         return logsigmoid(self._logit_at(value.logit())).exp()

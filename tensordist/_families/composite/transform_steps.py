@@ -141,6 +141,11 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
         return codomain, True
     if type(upright(step)) not in _MONOTONE:
         return codomain, False
+    if type(step) is transforms.AffineTransform and isinstance(step.scale, Tensor) and _are_units(ends):
+        # Such an end multiplies the scale exactly, so this rounds as the step does.
+        loc, scale = (compact(x.detach()) if isinstance(x, Tensor) else x for x in (step.loc, step.scale))
+        first, second = (torch.add(loc, scale, alpha=end) for end in ends)
+        return constraints.interval(torch.minimum(first, second), torch.maximum(first, second)), True
     sign = direction(step)
     limits = None if isinstance(sign, Tensor) else bounds(codomain)[:: sign or 1]
     mapped = []
@@ -159,6 +164,18 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
     if not isinstance(upper, Tensor) and upper == math.inf:
         return constraints.greater_than_eq(lower), True
     return _Span(lower, upper), True  # type: ignore[no-untyped-call]
+
+
+def _are_units(ends: tuple[Any, Any]) -> bool:
+    return all(not isinstance(end, Tensor) and end in (-1, 0, 1) for end in ends)
+
+
+def middle(interval: Any, like: Tensor) -> Any:
+    """`interior_point`, by a shorter way where both ends are tensors that are known to be finite."""
+    lower, upper = bounds(interval)
+    if type(interval) is constraints.interval and isinstance(lower, Tensor) and isinstance(upper, Tensor):
+        return torch.lerp(lower.detach(), upper.detach(), 0.5)
+    return interior_point(interval, like)
 
 
 class _Span(constraints.interval):

@@ -25,15 +25,21 @@ from tensordist._families.composite.transform_steps import (
     is_real,
     lies_outside,
     log_jacobian,
+    middle,
     pulled_inside,
     reduced_dims,
     remembers,
     upright,
 )
 from tensordist._families.composite.transformed_state import TransformedState
+from tensordist._families.elementary.cauchy import Cauchy
+from tensordist._families.elementary.laplace import Laplace
+from tensordist._families.gamma_beta.student_t import StudentT
+from tensordist._families.gaussian.normal import Normal
 from tensordist._parameterized import values_are_readable
 from tensordist._support import bounds, innermost, interior_point
 
+_SYMMETRIC_LOCATION_SCALE = (Cauchy, Laplace, Normal, StudentT)
 _OPPOSITE = {"cdf": "survival", "survival": "cdf", "log_cdf": "log_survival", "log_survival": "log_cdf"}
 
 
@@ -43,6 +49,10 @@ class TransformedDistribution(TransformedState):
     Batch operations follow the tensors of torch's transforms. A value on an end of the support scores as the
     nearest float inside, and `rsample_and_log_prob` inverts nothing. Monotone transforms have a cdf and
     quantiles, and affine ones have moments and an entropy. A discrete base keeps its masses.
+
+    A KL needs equal transforms, after leading affine ones have been folded into a Normal, Laplace, Cauchy or
+    StudentT base. Under compile and vmap their tensors cannot be compared in time to raise, so unequal ones
+    give NaN.
 
     >>> shift = tensordist.AffineTransform(torch.tensor([0.0, 10.0]), 2.0)
     >>> tensordist.TransformedDistribution(tensordist.Normal(0.0, 1.0), shift)[1].mean
@@ -149,7 +159,7 @@ class TransformedDistribution(TransformedState):
                 if not judged and not is_real(support):
                     strays = lies_outside(support, original)
                     if fragile and is_interval(support):
-                        y = torch.where(strays, interior_point(support, y), y)
+                        y = torch.where(strays, middle(support, y), y)
                     dims = rank - reduced_dims(support)
                     strays = strays.flatten(-dims).any(-1) if dims > 0 else strays
                     outside = strays if outside is None else outside | strays
@@ -279,7 +289,21 @@ class TransformedDistribution(TransformedState):
         return entropy
 
     def _unwrapped(self) -> TensorDistribution:
-        return self if self._steps() else self._base.to_event(self._event_dims)
+        steps = self._steps()
+        if not steps:
+            return self._base.to_event(self._event_dims)
+        if not self._starts_with_a_rescaling():
+            return self
+        base, step = self._base._unwrapped(), steps[0]
+        loc, scale = step.loc + step.scale * base._data["loc"], abs(step.scale) * base._data["scale"]
+        moved = base._new({**base._data, "loc": loc, "scale": scale}, base._shape)
+        return TransformedDistribution(moved, steps[1:], self._validate, event_dims=self._event_dims)
+
+    def _starts_with_a_rescaling(self) -> bool:
+        """Whether the first step is affine, and gives a law of the base's own family."""
+        steps = self._steps()
+        is_affine = bool(steps) and type(steps[0]) is transforms.AffineTransform
+        return is_affine and type(self._base._unwrapped()) in _SYMMETRIC_LOCATION_SCALE
 
     def _to_torch(self) -> Distribution:
         return torch.distributions.TransformedDistribution(
@@ -333,9 +357,10 @@ def _share_a_bijection(p: TransformedDistribution, q: TransformedDistribution) -
     )
     if pairs is None or folds or not has_kl(p._base, q._base):
         return False
-    return not values_are_readable(p._reference()) or all(
-        bool((left == right).all()) for left, right in pairs
-    )
+    if values_are_readable(p._reference()):
+        return all(bool((left == right).all()) for left, right in pairs)
+    # Unable to compare, prefer the route that is right for unequal transforms too.
+    return not (pairs and p._starts_with_a_rescaling() and q._starts_with_a_rescaling())
 
 
 @register_kl(TransformedDistribution, TransformedDistribution, applies=_share_a_bijection)

@@ -12,7 +12,7 @@ from tensordist.special._count_quantiles import rounded_cdf
 from tensordist.special._log_chances import score_counts
 
 # torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
-_LARGEST_RATE = 2.0**31
+_LARGEST_RATE = 2.0**30
 
 
 class Counts(TensorDistribution):
@@ -42,10 +42,15 @@ class Counts(TensorDistribution):
 
 
 def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:
-    """Past `_LARGEST_RATE`, a draw at that rate is stretched, which puts the skewness off by under 3e-5."""
-    capped = rate.clamp(max=_LARGEST_RATE)
-    stretch = (rate / _LARGEST_RATE).clamp(min=1).sqrt()
-    return torch.addcmul(rate, torch.poisson(capped, generator) - capped, stretch).round()
+    """Past `_LARGEST_RATE`, a draw at that rate is stretched, which puts the skewness off by under 4e-5."""
+    capped, spread = rate.clamp_max(_LARGEST_RATE), rate.clamp_min(_LARGEST_RATE).sqrt_()
+    noise = torch.poisson(capped, generator).sub_(capped)
+    return torch.addcmul(rate, noise, spread, value=_LARGEST_RATE**-0.5).round_()
+
+
+def is_plain_float32(count: Tensor) -> bool:
+    """Whether the quick formulas of `_count_scores` serve at this count."""
+    return count.dtype is torch.float32 and not count.requires_grad
 
 
 def unless_counts_agree(

@@ -8,10 +8,12 @@ from torch.distributions import constraints
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import Counts, unless_counts_agree
+from tensordist._families.counts._counts import Counts, is_plain_float32, unless_counts_agree
+from tensordist.special._binomial_sampler import sample_binomial
 from tensordist.special._chunked import in_chunks
 from tensordist.special._count_masses import binomial_log_mass
 from tensordist.special._count_quantiles import binomial_log_tail, count_quantile
+from tensordist.special._count_scores import binomial_score
 from tensordist.special._count_sums import count_entropy, count_rule, summed_divergence
 from tensordist.special._log_chances import score_counts, weighted_log
 
@@ -26,7 +28,6 @@ class Binomial(Counts, Trials):
     total_count: Parameter = parameter(constraints.nonnegative_integer, default=1)
     probs: Parameter = probs_parameter()
     logits: Parameter = parameter(constraints.real, default=None)
-    _samples_by_rejection = True
 
     @property
     def _support(self) -> Any:
@@ -35,9 +36,11 @@ class Binomial(Counts, Trials):
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         # In float32 a probability near 1 rounds to 1, though a large count would still see failures.
         total, success = self.total_count.double().expand(shape), self._success(wide=True).expand(shape)
-        return torch.binomial(total, success, generator).to(self.dtype)
+        return sample_binomial(total, success, generator).to(self.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
+        if is_plain_float32(value) and not self.total_count.requires_grad:
+            return binomial_score(value, self.total_count, *self._given())
         count, log_success, log_failure = value.double(), self._log_success(True), self._log_failure(True)
         return binomial_log_mass(count, self.total_count - count, log_success, log_failure).to(value.dtype)
 

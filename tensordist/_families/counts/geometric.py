@@ -1,13 +1,23 @@
+import math
+
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._families.counts._counts import Counts
 from tensordist.special._count_quantiles import count_quantile, geometric_log_cdf
-from tensordist.special._log_chances import outcome_divergence, outcome_entropy, weighted_log
+from tensordist.special._log_chances import (
+    log_complement,
+    log_of,
+    may_need_gradient,
+    outcome_divergence,
+    outcome_entropy,
+    weighted_log,
+)
 from tensordist.special._near_zero import expm1mx
 
 
@@ -31,11 +41,20 @@ class Geometric(Counts, Trials):
         self._require(given > least, "logits" if is_logit else "probs", constraints.greater_than(least))
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        waits = torch.log1p(-self._uniform(shape, generator)) / self._log_failure()
-        return waits.abs_().floor_().nan_to_num(0.0)  # A wait that overflows becomes the largest float.
+        waits = self._uniform(shape, generator).neg_().log1p_() / self._log_failure()
+        return waits.abs_().floor_().nan_to_num_(0.0)  # A wait that overflows becomes the largest float.
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        return weighted_log(value, self._log_failure()) + self._log_success()
+        given, is_logit = self._given()
+        if not may_need_gradient(given):
+            return weighted_log(value, self._log_failure()) + self._log_success()
+        # A huge wait times a slope that has underflowed would be inf * 0 in the gradient.
+        wide = given.double()
+        if is_logit:
+            log_success, log_failure = logsigmoid(wide), logsigmoid(-torch.threshold(wide, -740, -math.inf))
+        else:
+            log_success, log_failure = log_of(wide), log_complement(wide)
+        return (weighted_log(value.double(), log_failure) + log_success).to(value.dtype)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         log_failure = self._log_failure(wide=True)

@@ -5,13 +5,16 @@ from torch.distributions import constraints
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import Counts, sample_poisson, unless_counts_agree
+from tensordist._families.counts._counts import Counts, is_plain_float32, sample_poisson, unless_counts_agree
 from tensordist.special._chunked import in_chunks
 from tensordist.special._count_masses import negative_binomial_log_mass
 from tensordist.special._count_quantiles import count_quantile, negative_binomial_log_tail
+from tensordist.special._count_scores import negative_binomial_score
 from tensordist.special._count_sums import count_entropy, count_rule, summed_divergence
-from tensordist.special._elementary import safe_log
+from tensordist.special._elementary import Constant, safe_log
 from tensordist.special._log_chances import weighted_log
+
+_ONE = Constant(1.0)
 
 
 class NegativeBinomial(Counts, Trials):
@@ -35,15 +38,17 @@ class NegativeBinomial(Counts, Trials):
 
     def _odds(self, wide: bool = False) -> Tensor:
         given, is_logit = self._given(wide)
-        return given.exp() if is_logit else given / (1 - given)
+        return given.exp() if is_logit else given / (_ONE.like(given) - given)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         gamma = torch._standard_gamma(self.total_count.expand(shape), generator)
         # torch's draws stop at the smallest normal float, which huge odds would turn into counts.
         rate = (gamma - torch.finfo(gamma.dtype).tiny) * self._odds()
-        return sample_poisson(rate.nan_to_num(0.0), generator)
+        return sample_poisson(rate.nan_to_num_(0.0), generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
+        if is_plain_float32(value):
+            return negative_binomial_score(value, self.total_count, *self._given())
         return negative_binomial_log_mass(value.double(), *self._wide_parameters()).to(value.dtype)
 
     def _wide_parameters(self) -> tuple[Tensor, Tensor, Tensor]:

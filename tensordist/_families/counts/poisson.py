@@ -7,13 +7,14 @@ from torch.distributions import constraints
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.binary.bernoulli import Bernoulli
-from tensordist._families.counts._counts import Counts, sample_poisson
+from tensordist._families.counts._counts import Counts, is_plain_float32, sample_poisson
 from tensordist._families.counts.binomial import Binomial
 from tensordist.special._count_masses import poisson_log_mass
 from tensordist.special._count_quantiles import count_quantile, poisson_log_tail
+from tensordist.special._count_scores import poisson_score
 from tensordist.special._count_sums import count_entropy, count_rule
 from tensordist.special._elementary import safe_log
-from tensordist.special._log_chances import outcome_divergence, outcome_entropy, weighted_log
+from tensordist.special._log_chances import log_of, outcome_divergence, outcome_entropy, weighted_log
 from tensordist.special._stirling import deviance
 
 
@@ -31,9 +32,10 @@ class Poisson(Counts):
         return sample_poisson(self.rate.expand(shape), generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
+        if is_plain_float32(value):
+            return poisson_score(value, self.rate)
         rate = self.rate.double()
-        log_rate = safe_log(rate) if rate.requires_grad else rate.log()
-        return poisson_log_mass(value.double(), rate, log_rate).to(value.dtype)
+        return poisson_log_mass(value.double(), rate, log_of(rate)).to(value.dtype)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         return poisson_log_tail(count, self.rate.double(), upper=upper)
