@@ -40,7 +40,7 @@ def _log_widths(total: Tensor, successes: Tensor, failures: Tensor) -> Tensor:
 
 
 def _log_mean_over_count(mean: Tensor, excess: Tensor) -> Tensor:
-    """From `excess = count - mean`. It is clamped where the count is too small a part of the mean to matter."""
+    """From `excess = count - mean`. It is clamped where the count is too small beside the mean to matter."""
     logs = (excess / mean).clamp_min_(2**-53 - 1).log1p_().neg_()
     return torch.threshold_(logs, _IMPOSSIBLE, -math.inf)
 

@@ -13,7 +13,7 @@ _MINUS_INFINITY = Constant(-math.inf)
 
 
 def may_need_gradient(x: Tensor) -> bool:
-    """Whether to pay for the masks that keep NaN out of gradients. Under vmap, `requires_grad` cannot tell."""
+    """Whether to pay for masks that keep NaN out of gradients. Under vmap, `requires_grad` cannot tell."""
     return x.requires_grad or is_compiling() or torch._C._are_functorch_transforms_active()
 
 

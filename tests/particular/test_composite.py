@@ -297,7 +297,8 @@ def test_transformed_scores_as_torch_does(chain):
         assert_close(d.log_prob(x), theirs.log_prob(x))
     assert_close(scores, theirs.log_prob(x))
     assert_close(kl_divergence(ours, ours.clone()), torch.zeros(ours.shape).double())
-    assert not has_kl(ours, TransformedDistribution(base, chain()))
+    skewed = T.Gumbel(base.loc, base.scale)  # An affine map can take it out of its family.
+    assert not has_kl(*(TransformedDistribution(skewed, chain()) for _ in range(2)))
 
 
 def test_transformed_obeys_the_law(chain):

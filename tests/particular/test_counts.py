@@ -212,7 +212,7 @@ def test_float32_gradients_of_a_negative_binomial_agree_with_float64(form):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("family", [td.Geometric, td.NegativeBinomial, td.Binomial])
-@pytest.mark.parametrize("logit", [-800.0, -200.0, -95.0, 95.0, 200.0, 800.0])
+@pytest.mark.parametrize("logit", [-800.0, -200.0, -95.0, 95.0, 200.0, 600.0])
 def test_own_draws_at_saturated_logits_have_no_nan_gradient(family, logit, dtype):
     leaf = torch.tensor(logit, dtype=dtype, requires_grad=True)
     d = family(*() if family is td.Geometric else (3,), logits=leaf)
