@@ -24,7 +24,7 @@ class Constant:
         return self.value if is_compiling() else self._tensors[tensor.dtype]
 
 
-ONE = Constant(1.0)
+ZERO, ONE_HALF, ONE = Constant(0.0), Constant(0.5), Constant(1.0)
 
 
 def safe_log(x: Tensor) -> Tensor:

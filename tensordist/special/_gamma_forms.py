@@ -9,30 +9,30 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh
 
-from ._elementary import HALF_LOG_TWO_PI
+from ._elementary import HALF_LOG_TWO_PI, ONE, ONE_HALF, Constant
 from ._stirling import digamma_remainder, stirling_remainder
 
 _LARGEST = torch.finfo(torch.float64).max
-
-
-def _series_start(like: Tensor) -> float:
-    """Where a term in 1 / x becomes as exact as differences of lgamma: to 1e-12, or 2e-6 in float32."""
-    return 1000.0 if like.dtype is torch.float64 else 10.0
+# Where a term in 1 / x becomes as exact as differences of lgamma: to 1e-12, or 2e-6 in float32.
+_SERIES_START = {torch.float32: 10.0, torch.float64: 1000.0}
+# Stirling's remainder there.
+_REMAINDER = {dtype: Constant(1 / (12 * x) - 1 / (360 * x**3)) for dtype, x in _SERIES_START.items()}
 
 
 def log_peak(a: Tensor) -> Tensor:
     """`a log(a) - a - lgamma(a)`: the highest log-density of the log of a gamma variable."""
-    start = _series_start(a)
-    small = a.clamp(max=start)
-    peak = (small * small.log()).sub_(small).sub_(small.lgamma()).add_((a / small).log(), alpha=0.5)
-    remainder = 1 / (12 * start) - 1 / (360 * start**3)
-    return peak.add_((a - small) / a, alpha=remainder)
+    small, remainder = a.clamp_max(_SERIES_START[a.dtype]), _REMAINDER[a.dtype]
+    share = small / a
+    trough = torch.addcmul(small.lgamma().add_(small), small, small.log(), value=-1)
+    return remainder.like(a) - trough.add_(share, alpha=remainder.value).add_(share.log(), alpha=0.5)
 
 
 def log_beta_peak(a: Tensor, b: Tensor) -> Tensor:
     """The highest log-density of the logit of a beta variable."""
-    of_a, of_b, of_total = log_peak(torch.stack(torch.broadcast_tensors(a, b, a + b))).unbind()
-    return of_a + of_b - of_total
+    if a.shape != b.shape:
+        a, b = torch.broadcast_tensors(a, b)
+    of_a, of_b, of_total = log_peak(torch.stack((a, b, a + b))).unbind()
+    return (of_a + of_b).sub_(of_total)
 
 
 def mean_log_ratio(a: Tensor) -> Tensor:
@@ -45,12 +45,23 @@ def fall(log_ratio: Tensor) -> Tensor:
     return log_ratio.expm1() - log_ratio
 
 
+def _fall_at(ratio: Tensor) -> Tensor:
+    return (ratio - ONE.like(ratio)).sub_(ratio.log())
+
+
+def fisher_fall_at(df1: Tensor, df2: Tensor, x: Tensor) -> Tensor:
+    """How far the log-density of log(x), for x ~ F(df1, df2), is below its peak. x is positive and finite."""
+    total = df1 + df2
+    blend = torch.addcmul(df2 / total, df1 / total, x)
+    return _fall_at(x / blend).mul_(df1).add_(_fall_at(blend.reciprocal()).mul_(df2)).mul_(0.5)
+
+
 def gamma_score_less_peak(a: Tensor, inverse_mean: Tensor, x: Tensor) -> Tensor:
     """The log-density of a gamma variable at x from 0 to infinity, less `log_peak(a)`."""
-    ratio = x * inverse_mean
+    one, ratio = ONE.like(inverse_mean), x.double() * inverse_mean
     # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
-    power = torch.xlogy(a - 1, hardtanh(ratio, 0.0, _LARGEST))
-    return torch.addcmul(power.add_(inverse_mean.log()), a, ratio - 1, value=-1)
+    power = torch.xlogy(a - one, hardtanh(ratio, 0.0, _LARGEST))
+    return power.add_(inverse_mean.log()).sub_((ratio - one).mul_(a))
 
 
 def logit_fall(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
@@ -106,8 +117,8 @@ def dirichlet_divergence(a: Tensor, c: Tensor) -> Tensor:
 
 def log_student_peak(half_df: Tensor) -> Tensor:
     """The log-density of a standard Student's t at 0."""
-    start = _series_start(half_df)
-    small = half_df.clamp(max=start)
-    peak = (small + 0.5).lgamma().sub_(small.lgamma()).sub_(small.log(), alpha=0.5)
+    start = _SERIES_START[half_df.dtype]
+    small = half_df.clamp_max(start)
+    peak = (small + ONE_HALF.like(small)).lgamma().sub_(small.lgamma()).sub_(small.log(), alpha=0.5)
     remainder = 1 / (8 * start) - 1 / (192 * start**3)
-    return peak.add_((half_df - small) / half_df, alpha=remainder) - HALF_LOG_TWO_PI
+    return peak.sub_(small / half_df, alpha=remainder).add_(remainder - HALF_LOG_TWO_PI)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ._elementary import ONE
+
 
 def sample_gamma_factors(
     concentration: Tensor, generator: torch.Generator | None = None
@@ -13,12 +15,13 @@ def sample_gamma_factors(
     `base` is Gamma(concentration + 1), which never underflows, and the rest is kept as a logarithm. The two
     are apart because the log of a huge draw has fewer digits than its spread needs. Both are reparameterised.
     """
-    base = torch._standard_gamma(concentration + 1, generator)
+    base = torch._standard_gamma(concentration + ONE.like(concentration), generator)
+    uniform, least = torch.empty_like(base), torch.finfo(base.dtype).eps / 4
     if generator is None:  # The overload with a generator does not compile with symbolic sizes.
-        uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device)
+        uniform.uniform_(least, 1)
     else:
-        uniform = torch.rand(base.shape, dtype=base.dtype, device=base.device, generator=generator)
-    return base, uniform.neg_().log1p_() / concentration
+        uniform.uniform_(least, 1, generator=generator)
+    return base, uniform.log_() / concentration
 
 
 def sample_log_gamma(concentration: Tensor, generator: torch.Generator | None = None) -> Tensor:

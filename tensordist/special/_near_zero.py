@@ -33,11 +33,16 @@ def expm1_over(factor: Tensor, x: Tensor) -> Tensor:
 
 
 def log1p_over(factor: Tensor, x: Tensor) -> Tensor:
-    """`log1p(factor * x) / factor`, the inverse of `expm1_over`. The product is kept above -1."""
-    product = (factor * x).clamp(min=torch.finfo(x.dtype).eps / 2 - 1)
-    is_small = product.abs() < 0.01
-    series = polynomial(product.clamp(max=1), _LOG1P_SERIES[: 9 if x.dtype == torch.float64 else 4])
-    return torch.where(is_small, x * series, product.log1p() / torch.where(is_small, 1.0, factor))
+    """`log1p(factor * x) / factor`, the inverse of `expm1_over`, in the factor's dtype.
+
+    The product is kept above -1. Near there only the digits that x has to spare are left, so it may be wider.
+    """
+    product = (factor * x).clamp_min_(torch.finfo(x.dtype).eps / 2 - 1)
+    near = product.type_as(factor).clamp_max(1)
+    is_small = near.abs() < 0.01
+    series = polynomial(near, _LOG1P_SERIES[: 9 if factor.dtype == torch.float64 else 4])
+    direct = product.log1p().type_as(factor) / torch.where(is_small, 1.0, factor)
+    return torch.where(is_small, x.type_as(factor) * series, direct)
 
 
 def log_power_of_zero(exponent: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ def student_divergence(h: Tensor, other_h: Tensor, shift: Tensor, log_scale_rati
     return peaks - log_scale_ratio + ((other_h + 0.5) * cross - (h + 0.5) * own)
 
 
-def fisher_fall(a: Tensor, b: Tensor, log_x: Tensor) -> Tensor:
+def _fisher_fall(a: Tensor, b: Tensor, log_x: Tensor) -> Tensor:
     """How far the log-density of log(x), for x ~ F(2 a, 2 b), is below its peak, which is at 0."""
     logit = log_x + (a / b).log()
     return logit_fall(a, b, logsigmoid(logit), logsigmoid(-logit))
@@ -83,8 +83,8 @@ def fisher_divergence(a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) ->
         -((bulk + depth / a.detach()) / width).asinh(), ((bulk + depth / b.detach()) / width).asinh(), 256
     )
     log_x = width * u.sinh()
-    own = log_beta_peak(a, b) - fisher_fall(a, b, log_x)
-    other = log_beta_peak(other_a, other_b) - fisher_fall(other_a, other_b, log_x)
+    own = log_beta_peak(a, b) - _fisher_fall(a, b, log_x)
+    other = log_beta_peak(other_a, other_b) - _fisher_fall(other_a, other_b, log_x)
     return width * step * (u.cosh() * own.exp() * (own - other)).sum(0)
 
 

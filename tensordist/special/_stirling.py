@@ -22,9 +22,9 @@ _ATANH_SERIES = tuple(2 / (2 * k + 3) for k in range(10))
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """`c[0] + c[1] x + c[2] x^2 + ...`, of degree one or more."""
-    total = x * coefficients[-1] + coefficients[-2]
+    total = (x * coefficients[-1]).add_(coefficients[-2])
     for coefficient in coefficients[-3::-1]:
-        total = total * x + coefficient
+        total = (total * x).add_(coefficient)
     return total
 
 

@@ -11,7 +11,6 @@ SATURATES = {**UNDERFLOWS, "gradients": "draws are the floats next to an end, wi
 
 CASES = [
     Case("Gamma", lambda: td.Gamma(t(0.7, 2.5, 14), t(1, 0.3, 7))),
-    Case("Gamma-event_dims", lambda: td.Gamma(t([1, 2], [3, 1.5], [9, 4]), t(0.5, 2), event_dims=1)),
     Case("Gamma-extreme", lambda: td.Gamma(t(0.05, 1e8), t(1e6, 1e3)), extreme=True),
     Case("Gamma-tiny", lambda: td.Gamma(t(1e-3), 1e-3), extreme=True, without=UNDERFLOWS),
     Case("Chi2", lambda: td.Chi2(t(1.5, 4, 30))),

@@ -310,7 +310,7 @@ def test_every_lkj_correlation_has_the_same_beta_law(size, concentration):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-9)])
-@pytest.mark.parametrize("concentration", [1e-6, 1.0, 1e8])
+@pytest.mark.parametrize("concentration", [1e-6, 1.0, 1e8, 1e15])
 def test_lkj_scores(concentration, dtype, tolerance):
     d = td.LKJCholesky(2, torch.tensor(concentration, dtype=dtype))
     for r in (0, 1e-4, -0.6, 0.999):
@@ -318,6 +318,24 @@ def test_lkj_scores(concentration, dtype, tolerance):
         with mp.workdps(40):
             expected = (concentration - 1) * mp.log1p(-(mp.mpf(r) ** 2)) - mp.log(mp.beta(concentration, 0.5))
         assert d.log_prob(value).item() == pytest.approx(float(expected), rel=tolerance)
+
+
+@pytest.mark.parametrize("concentration", [0.01, 3e7, 2e8, 1e20])
+def test_the_lkj_normaliser_of_a_large_matrix_is_the_same_in_float32(concentration):
+    d, value = td.LKJCholesky(50, concentration), torch.eye(50)
+    assert_close(d.log_prob(value), d.double().log_prob(value.double()).float())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_lkj_scores_minus_infinity_for_each_way_out_of_its_support(dtype):
+    concentration = torch.tensor(2.0, dtype=dtype, requires_grad=True)
+    d = td.LKJCholesky(2, concentration, validate_args=False)
+    rows = [[0.6, 0.8], [0.6, -0.8], [1, 0], [0.6, 0.9], [math.inf, 1], [math.nan, 1]]
+    values = torch.tensor([[[1, 0], row] for row in rows] + [[[1, 1e-4], rows[0]]], dtype=dtype)
+    scores = d.log_prob(values)
+    want = [math.log(0.48), *[-math.inf] * 4, math.nan, -math.inf]
+    assert scores.tolist() == pytest.approx(want, rel=2e-3, nan_ok=True)
+    assert torch.autograd.grad(d.log_prob(values[:5]).sum(), concentration)[0].isfinite()
 
 
 def test_a_mode_that_does_not_exist_is_nan():

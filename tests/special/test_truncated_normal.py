@@ -1,5 +1,6 @@
 """The truncated normal against closed forms in 150 digits, on random parameters from each regime."""
 
+import functools
 import math
 import os
 import random
@@ -63,11 +64,13 @@ def rounded(numbers, dtype):
     return torch.tensor([float(number) for number in numbers], dtype=dtype).tolist()
 
 
+@functools.cache
 def mass(loc, scale, low, high):
     a, b = (low - loc) / scale, (high - loc) / scale
     return mpmath.ncdf(-a) - mpmath.ncdf(-b) if a > 0 else mpmath.ncdf(b) - mpmath.ncdf(a)
 
 
+@functools.cache
 def edge_term(power, loc, scale, low, high):
     ends = [(bound - loc) / scale for bound in (low, high)]
     first, second = (z**power * mpmath.npdf(z) if mpmath.isfinite(z) else 0 for z in ends)

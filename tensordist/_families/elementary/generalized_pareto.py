@@ -6,14 +6,11 @@ from torch.distributions import constraints
 
 from kl_registry import register_kl
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.elementary._base import (
-    Inverted,
-)
+from tensordist._families.elementary._base import Inverted
 from tensordist._in_float64 import in_float64
 from tensordist._support import HALF
-from tensordist.special._elementary_integrals import (
-    damped_reciprocal_integral,
-)
+from tensordist.special._elementary import ONE
+from tensordist.special._elementary_integrals import damped_reciprocal_integral
 from tensordist.special._log_hazard import largest_exponent
 from tensordist.special._near_zero import (
     expm1_over,
@@ -55,7 +52,7 @@ class GeneralizedPareto(Inverted):
 
     def _end_and_last(self) -> tuple[Tensor, Tensor]:
         """`_end` and the float before it, without gradients and so without the costly masks."""
-        end = torch.addcdiv(self.loc, self.scale, self.concentration.clamp(max=0).abs()).detach()
+        end = torch.addcdiv(self.loc, self.scale, self.concentration.detach().clamp_max(0).abs_()).detach()
         return end, end.nextafter(self.loc.detach())
 
     def _at_hazard(self, hazard: Tensor) -> Tensor:
@@ -63,11 +60,11 @@ class GeneralizedPareto(Inverted):
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         # With no gradient to get right, a concentration too small to matter can stand in for 0.
-        concentration = self.concentration.abs().clamp(min=1e-20).copysign(self.concentration)
-        growth = (concentration * self._exponential(shape, generator)).clamp(
-            max=_largest_growth(concentration)
+        concentration = self.concentration.abs().clamp_min_(1e-20).copysign(self.concentration)
+        growth = (concentration * self._exponential(shape, generator)).clamp_max_(
+            _largest_growth(concentration)
         )
-        draws = torch.addcmul(self.loc, growth.expm1() / concentration, self.scale)
+        draws = torch.addcmul(self.loc, growth.expm1_().div_(concentration), self.scale)
         return torch.minimum(draws, self._end_and_last()[1])
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
@@ -84,15 +81,18 @@ class GeneralizedPareto(Inverted):
         # A draw that rounds onto the end still moves with the parameters.
         return torch.minimum(draws.detach(), last) + (draws - draws.detach())
 
+    def _hazard(self, value: Tensor) -> Tensor:
+        return log1p_over(self.concentration, (value.double() - self.loc) / self.scale)
+
     def _log_prob(self, value: Tensor) -> Tensor:
-        (end, last), loc, power = self._end_and_last(), self.loc, self.concentration + 1
+        (end, last), loc, power = self._end_and_last(), self.loc, self.concentration + ONE.like(value)
         outside = (value < loc) | (value > last)
-        hazard = log1p_over(self.concentration, (torch.where(outside, loc, value) - loc) / self.scale)
-        edge = log_power_of_zero(torch.where(value == end, power, 1.0))
-        return torch.where(outside, edge, -power * hazard) - self.scale.log()
+        hazard = self._hazard(torch.where(outside, loc, value))
+        edge = log_power_of_zero(torch.where(value == end, power, ONE.like(power)) * outside)
+        return torch.addcmul(edge - self.scale.log(), power, hazard, value=-1)
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        return -log1p_over(self.concentration, (value - self.loc) / self.scale)
+        return -self._hazard(value)
 
     def log_survival_function(self, value: Tensor) -> Tensor:
         """torch's name for `log_survival`."""

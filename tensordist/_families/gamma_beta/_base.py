@@ -17,16 +17,21 @@ def wide(parameter: Tensor, event_rank: int = 0) -> Tensor:
     return compact(parameter, event_rank).double()
 
 
+def spread(parameter: Tensor, shape: Size) -> Tensor:
+    """`parameter.expand(shape)`, which takes as long as a small multiplication even when it does nothing."""
+    return parameter if parameter.shape == shape else parameter.expand(shape)
+
+
 def log_gamma_ratio(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     """Draws of log(Gamma(a) / Gamma(b)), the logit of a beta variable, in float64."""
-    log_gammas = sample_log_gamma(torch.stack((a.expand(shape), b.expand(shape))).double(), generator)
+    log_gammas = sample_log_gamma(torch.stack((spread(a, shape), spread(b, shape))).double(), generator)
     above, below = log_gammas.unbind()
     return above - below
 
 
 def capped_exp(log_draws: Tensor, dtype: torch.dtype) -> Tensor:
     """The exponential in `dtype`, capped beforehand: an overflow would leave NaN in the gradient."""
-    return log_draws.clamp(max=math.log(torch.finfo(dtype).max) - 1e-9).exp().to(dtype)
+    return log_draws.clamp_max(math.log(torch.finfo(dtype).max) - 1e-9).exp_().to(dtype=dtype)
 
 
 def clamp_keeping_gradient(draws: Tensor, low: Any, high: Any) -> Tensor:

@@ -16,7 +16,7 @@ from tensordist._families.gamma_beta._base import (
 )
 from tensordist._families.gamma_beta.gamma import Gamma
 from tensordist.special import betaincinv, log_betainc, log_betaincc
-from tensordist.special._elementary import least_positive
+from tensordist.special._elementary import ONE, ZERO, least_positive
 from tensordist.special._gamma_forms import (
     beta_score_of_logs,
     dirichlet_divergence,
@@ -46,7 +46,7 @@ class Beta(TailFamily):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
-        return self._keep_inside(logits.sigmoid().to(self.dtype))
+        return self._keep_inside(logits.sigmoid().type_as(self.concentration1))
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
@@ -60,12 +60,11 @@ class Beta(TailFamily):
         return beta_score_of_logs(wide(self.concentration1), wide(self.concentration0), log_x, log_complement)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        a, b = wide(self.concentration1), wide(self.concentration0)
-        x, _ = torch.broadcast_tensors(value.double(), self.concentration1)
-        total, y = a + b, 1 - x
-        scores = gamma_score_less_peak(a, total / a, x) + gamma_score_less_peak(b, total / b, y)
+        a, b, x = self.concentration1.double(), self.concentration0.double(), value.double()
+        total, y = a + b, ONE.like(x) - x
+        scores = gamma_score_less_peak(a, total / a, x).add_(gamma_score_less_peak(b, total / b, y))
         peak = log_beta_peak(compact(self.concentration1), compact(self.concentration0))
-        return (scores.to(value.dtype) + peak).masked_fill_(x * y < 0, -math.inf)
+        return scores.type_as(value).add_(peak).masked_fill_(x * y < ZERO.like(x), -math.inf)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         tail = log_betaincc if upper else log_betainc

@@ -1,5 +1,6 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from torch import Tensor
 from torch.distributions import constraints
 
@@ -24,8 +25,8 @@ class Chi2(Gamma):
 
         @property
         def concentration(self) -> Tensor:
-            return 0.5 * self.df
+            return self.df * 0.5
 
         @property
         def rate(self) -> Tensor:
-            return self.df.new_full((), 0.5).expand_as(self.df)
+            return torch.full_like(self.df, 0.5)

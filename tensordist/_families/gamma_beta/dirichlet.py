@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.gamma_beta._base import PositiveFamily, wide
+from tensordist._families.gamma_beta._base import PositiveFamily, spread, wide
 from tensordist.special._gamma_forms import (
     dirichlet_divergence,
     dirichlet_entropy,
@@ -14,7 +14,7 @@ from tensordist.special._gamma_forms import (
     gamma_score_less_peak,
     log_peak,
 )
-from tensordist.special._gamma_sampler import sample_log_gamma
+from tensordist.special._gamma_sampler import sample_gamma_factors
 
 
 class Dirichlet(PositiveFamily):
@@ -37,24 +37,28 @@ class Dirichlet(PositiveFamily):
     def _family_event_shape(self) -> Size:
         return self.concentration.shape[-1:]
 
-    def _log_gammas(self, shape: Size, generator: Generator | None) -> Tensor:
-        return sample_log_gamma(wide(self.concentration, 1).expand(*shape, -1), generator)
+    def _factors(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        a = self.concentration
+        return sample_gamma_factors(spread(a.double(), shape + a.shape[-1:]), generator)
+
+    def _shares(self, base: Tensor, log_shrink: Tensor) -> Tensor:
+        gammas = base * (log_shrink - log_shrink.detach().amax(-1, keepdim=True)).exp_()
+        return self._keep_inside((gammas / gammas.sum(-1, keepdim=True)).type_as(self.concentration))
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._keep_inside(self._log_gammas(shape, generator).softmax(-1).to(self.dtype))
+        return self._shares(*self._factors(shape, generator))
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        log_gammas, a = self._log_gammas(shape, generator), wide(self.concentration, 1)
-        log_x, total = log_gammas.log_softmax(-1), a.sum(-1, keepdim=True)
+        (base, log_shrink), a = self._factors(shape, generator), wide(self.concentration, 1)
+        log_x, total = (base.log() + log_shrink).log_softmax(-1), a.sum(-1, keepdim=True)
         scores = _log_normaliser(a) - (a * fall(log_x + (total / a).log()) + log_x).sum(-1)
-        return self._keep_inside(log_gammas.softmax(-1).to(self.dtype)), scores.to(self.dtype)
+        return self._shares(base, log_shrink), scores.to(self.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         # Off the simplex this is flat to first order, so the rounding of a value's sum is not scaled up.
-        a = wide(self.concentration, 1)
-        x, _ = torch.broadcast_tensors(value.double(), self.concentration)
-        terms = gamma_score_less_peak(a, a.sum(-1, keepdim=True) / a, x)
-        return terms.sum(-1).to(value.dtype) + _log_normaliser(compact(self.concentration, 1))
+        a = self.concentration.double()
+        terms = gamma_score_less_peak(a, a.sum(-1, keepdim=True) / a, value)
+        return terms.sum(-1).type_as(value).add_(_log_normaliser(compact(self.concentration, 1)))
 
     def _mean(self) -> Tensor:
         return self.concentration / self.concentration.sum(-1, keepdim=True)
@@ -80,7 +84,7 @@ class Dirichlet(PositiveFamily):
 
 def _log_normaliser(concentration: Tensor) -> Tensor:
     peaks = log_peak(torch.cat((concentration, concentration.sum(-1, keepdim=True)), -1))
-    return torch.sub(peaks.sum(-1), peaks[..., -1], alpha=2)
+    return torch.sub(peaks.sum(-1), peaks.select(-1, -1), alpha=2)
 
 
 @register_kl(Dirichlet, Dirichlet)

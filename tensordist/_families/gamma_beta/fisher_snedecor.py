@@ -14,10 +14,11 @@ from tensordist._families.gamma_beta._base import (
     log_gamma_ratio,
 )
 from tensordist.special._chunked import in_chunks
-from tensordist.special._gamma_forms import log_beta_peak, mean_log_ratio
+from tensordist.special._elementary import ONE_HALF
+from tensordist.special._gamma_forms import fisher_fall_at, log_beta_peak, mean_log_ratio
 from tensordist.special._incomplete import log_beta_tail_at_logit
 from tensordist.special._incomplete_inverse import beta_quantile_logit
-from tensordist.special._ratio_divergences import fisher_divergence, fisher_fall
+from tensordist.special._ratio_divergences import fisher_divergence
 
 
 class FisherSnedecor(PositiveFamily, TailFamily):
@@ -32,19 +33,25 @@ class FisherSnedecor(PositiveFamily, TailFamily):
     df1: Parameter = parameter(constraints.positive)
     df2: Parameter = parameter(constraints.positive)
     _support = constraints.positive
+    _log_prob_covers_outside = True
 
     def _halves(self) -> tuple[Tensor, Tensor]:
-        return 0.5 * self.df1.double(), 0.5 * self.df2.double()
+        df1, df2 = self.df1.double(), self.df2.double()
+        return df1 * ONE_HALF.like(df1), df2 * ONE_HALF.like(df2)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         a, b = self._halves()
-        log_draws = log_gamma_ratio(a, b, shape, generator) + (b / a).log()
-        return self._keep_inside(capped_exp(log_draws, self.dtype))
+        log_draws = log_gamma_ratio(a, b, shape, generator).add_((b / a).log_())
+        return self._keep_inside(capped_exp(log_draws, self.df1.dtype))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        log_x: Tensor = torch.broadcast_tensors(value.double().log(), self.df1)[0]
-        a, b = 0.5 * compact(self.df1), 0.5 * compact(self.df2)
-        return log_beta_peak(a, b) - (fisher_fall(a.double(), b.double(), log_x) + log_x).to(value.dtype)
+        # Outside the support the log is infinite, and the rest sees a point that leaves its gradients finite.
+        log_x = torch.threshold(value, 0.0, math.inf).log_()
+        x = torch.threshold(value, 0.0, 1.0).clamp_max(torch.finfo(value.dtype).max)
+        falls = fisher_fall_at(self.df1.double(), self.df2.double(), x.double()).type_as(value)
+        half = ONE_HALF.like(value)
+        peak = log_beta_peak(compact(self.df1) * half, compact(self.df2) * half)
+        return peak - falls.add_(log_x)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         a, b = self._halves()

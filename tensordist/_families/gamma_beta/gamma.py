@@ -7,8 +7,9 @@ from torch.distributions import constraints
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, wide
+from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, spread, wide
 from tensordist.special import gammaincinv, log_gammainc, log_gammaincc
+from tensordist.special._elementary import ZERO
 from tensordist.special._gamma_forms import gamma_divergence, gamma_score_less_peak, log_peak, mean_log_ratio
 
 
@@ -27,14 +28,14 @@ class Gamma(PositiveFamily, TailFamily):
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         # In float32 the draws would pile up on the least float before a small rate has scaled them.
         rate = self.rate
-        draws = torch._standard_gamma(wide(self.concentration).expand(shape), generator) / rate
-        return self._keep_inside(draws.to(rate.dtype))
+        draws = torch._standard_gamma(spread(self.concentration.double(), shape), generator) / rate
+        return self._keep_inside(draws.type_as(rate))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a = compact(self.concentration)
         wide_a = a.double()
-        scores = gamma_score_less_peak(wide_a, self.rate.double() / wide_a, value.double()).to(value.dtype)
-        return (scores + log_peak(a)).masked_fill_(value < 0, -math.inf)
+        scores = gamma_score_less_peak(wide_a, self.rate / wide_a, value).type_as(value)
+        return scores.add_(log_peak(a)).masked_fill_(value < ZERO.like(value), -math.inf)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         return (log_gammaincc if upper else log_gammainc)(

@@ -7,7 +7,7 @@ from torch.distributions import PowerTransform, Transform, constraints
 from kl_registry import kl_divergence, register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, capped_exp, wide
+from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, capped_exp, spread, wide
 from tensordist._families.gamma_beta.gamma import Gamma
 from tensordist.special import log_gammainc, log_gammaincc
 from tensordist.special._gamma_forms import fall, log_peak, mean_log_ratio
@@ -37,13 +37,15 @@ class InverseGamma(PositiveFamily, TailFamily):
         return [PowerTransform(self.rate.new_full((), -1.0))]
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        log_gammas = sample_log_gamma(wide(self.concentration).expand(shape), generator)
-        return self._keep_inside(capped_exp(wide(self.rate).log() - log_gammas, self.dtype))
+        a, rate = spread(self.concentration.double(), shape), self.rate
+        if rate.dtype is torch.float32:  # The draw has overflowed long before a float64 gamma underflows.
+            return self._keep_inside((rate / torch._standard_gamma(a, generator).clamp_min(1e-100)).float())
+        return self._keep_inside(capped_exp(compact(rate).log() - sample_log_gamma(a, generator), rate.dtype))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, log_x = wide(self.concentration), value.double().log()
         falls = fall((self.rate.double() / a).log() - log_x)
-        return log_peak(compact(self.concentration)) - torch.addcmul(log_x, a, falls).to(value.dtype)
+        return log_peak(compact(self.concentration)) - torch.addcmul(log_x, a, falls).type_as(value)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         return (log_gammainc if upper else log_gammaincc)(

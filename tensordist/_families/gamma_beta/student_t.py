@@ -7,8 +7,9 @@ from torch.distributions import constraints
 from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
-from tensordist._families.gamma_beta._base import TailFamily, capped_exp, wide
+from tensordist._families.gamma_beta._base import TailFamily, capped_exp, spread, wide
 from tensordist.special._chunked import in_chunks
+from tensordist.special._elementary import ONE_HALF
 from tensordist.special._gamma_forms import log_student_peak, mean_log_ratio
 from tensordist.special._gamma_sampler import sample_log_gamma
 from tensordist.special._incomplete import log_beta_tail_at_logit
@@ -35,11 +36,14 @@ class StudentT(TailFamily):
     _log_prob_covers_outside = True
 
     def _half_df(self) -> Tensor:
-        return 0.5 * wide(self.df).clamp(max=_LARGEST_DF)
+        return wide(self.df).clamp_max(_LARGEST_DF) * 0.5
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         h, noise = self._half_df(), self._normal(shape, generator)
-        log_precision = sample_log_gamma(h.expand(shape), generator) - h.log()
+        if noise.dtype is torch.float32:  # The draw has overflowed long before a float64 gamma underflows.
+            stretch = (torch._standard_gamma(spread(h, shape), generator) / h).clamp_min(1e-200).rsqrt_()
+            return self._keep_inside(self.loc + (stretch * noise * self.scale).float())
+        log_precision = sample_log_gamma(spread(h, shape), generator) - h.log()
         log_distance = torch.add(wide(self.scale).log(), log_precision, alpha=-0.5) + noise.abs().log()
         return self._keep_inside(torch.addcmul(self.loc, noise.sign(), capped_exp(log_distance, noise.dtype)))
 
@@ -48,15 +52,19 @@ class StudentT(TailFamily):
         return draws.clamp(-largest, largest)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        df, scale = compact(self.df).clamp(max=_LARGEST_DF), compact(self.scale)
-        offset, width = value.double() - self.loc.double(), scale.double() * df.double().sqrt()
+        df, scale = compact(self.df).clamp_max(_LARGEST_DF), compact(self.scale)
+        offset, width = value.double() - self.loc, scale.double() * df.sqrt()
         if value.dtype is torch.float64:  # Only then can the square overflow.
             cap = 1e100 * width.detach()
             excess = offset.abs().maximum(cap).log() - cap.log()
             decay = (offset.clamp(-cap, cap) / width).square().log1p() + 2 * excess
         else:
-            decay = (offset / width).square().log1p()
-        return torch.addcmul(log_student_peak(0.5 * df) - scale.log(), df + 1, decay.to(df.dtype), value=-0.5)
+            decay = (offset / width).square().log1p_()
+        half = ONE_HALF.like(df)
+        half_df = df * half
+        return torch.addcmul(
+            log_student_peak(half_df) - scale.log(), half_df + half, decay.type_as(df), value=-1
+        )
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         h, scale = self._half_df(), self.scale.double()

@@ -18,12 +18,16 @@ from tensordist._families.multivariate._linalg import (
 )
 
 
+def _log_diagonal(matrix: Tensor) -> Tensor:
+    return diagonal(matrix).contiguous().log()  # The log of a strided tensor is not vectorised.
+
+
 class Dense:
     def __init__(self, tril: Tensor) -> None:
         self.factor, self.variances = tril, None
 
     def half_log_det(self) -> Tensor:
-        return diagonal(self.factor).log().sum(-1)
+        return _log_diagonal(self.factor).sum(-1)
 
     def distance(self, rows: Tensor) -> Tensor:
         return sum_of_squares(solve_rows(self.factor, rows))
@@ -44,7 +48,7 @@ class Precision:
         return invert_tril(self.inverse_factor)
 
     def half_log_det(self) -> Tensor:
-        return -diagonal(self.inverse_factor).log().sum(-1)
+        return -_log_diagonal(self.inverse_factor).sum(-1)
 
     def distance(self, rows: Tensor) -> Tensor:
         return sum_of_squares(multiply_rows(self.inverse_factor, rows))
@@ -86,7 +90,7 @@ class LowRank:
         self._capacitance_tril = cholesky(gram + identity_like(gram))
 
     def half_log_det(self) -> Tensor:
-        of_capacitance = diagonal(self._capacitance_tril).log().sum(-1).to(self.factor.dtype)
+        of_capacitance = _log_diagonal(self._capacitance_tril).sum(-1).to(self.factor.dtype)
         return torch.add(of_capacitance, self.variances.log().sum(-1), alpha=0.5)
 
     def basis(self) -> tuple[Tensor, Tensor]:

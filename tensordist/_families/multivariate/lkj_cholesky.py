@@ -11,6 +11,7 @@ from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter, setting
 from tensordist._distribution import TensorDistribution
 from tensordist._families.multivariate._linalg import diagonal
+from tensordist.special._elementary import ONE, ONE_HALF, ZERO
 from tensordist.special._gamma_forms import dirichlet_divergence, log_peak
 from tensordist.special._gamma_sampler import sample_gamma_factors
 from tensordist.special._stirling import digamma_remainder, log1pmx, stirling_remainder
@@ -57,45 +58,71 @@ class LKJCholesky(TensorDistribution):
     def _family_event_shape(self) -> Size:
         return Size((self.matrix_size, self.matrix_size))
 
-    def _betas(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The two concentrations of the squared diagonal entries, from row 1 on."""
-        concentration = compact(self.concentration).to(dtype)
-        b = torch.arange(1, self.matrix_size, dtype=dtype, device=concentration.device) / 2
-        return concentration.unsqueeze(-1) + ((self.matrix_size - 1) / 2 - b), b
+    def _sizes(self, concentration: Tensor, first_row: int) -> Tensor:
+        """The first concentration of each squared diagonal entry, from `first_row` on."""
+        top = (self.matrix_size - 1 - first_row) / 2
+        steps = torch.arange(top, -0.25, -0.5, dtype=concentration.dtype, device=concentration.device)
+        return concentration.unsqueeze(-1) + steps
+
+    def _betas(self) -> tuple[Tensor, Tensor]:
+        """The two concentrations of the squared diagonal entries, from row 1 on, in float64."""
+        a = self._sizes(compact(self.concentration).double(), 1)
+        return a, torch.arange(1, self.matrix_size, dtype=a.dtype, device=a.device) / 2
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        size = self.matrix_size
-        base, log_shrink = sample_gamma_factors(
-            self._betas(self.dtype)[0].expand(*shape, size - 1), generator
-        )
+        size, sizes = self.matrix_size, self._sizes(self.concentration, 1)
+        base, log_shrink = sample_gamma_factors(sizes.expand(*shape, size - 1), generator)
         floor = 1024 * torch.finfo(base.dtype).tiny  # Still a normal float after the division below.
-        heights = ((base + base).sqrt() * (log_shrink / 2).exp()).clamp(min=floor)
+        heights = ((base + base).sqrt() * (log_shrink * ONE_HALF.like(base)).exp()).clamp_min(floor)
         # The offset keeps a row from having no length, when its noise is 0 and its height underflows.
-        rows = (self._normal((*shape, size, size), generator) + math.sqrt(floor)).tril(-1)
-        rows = rows + torch.nn.functional.pad(heights, (1, 0), value=1.0).diag_embed()
+        rows = self._normal((*shape, size, size), generator).add_(math.sqrt(floor)).tril(-1)
+        rows = rows + torch.constant_pad_nd(heights, (1, 0), 1.0).diag_embed()
         return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True)  # type: ignore[no-any-return]
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         return draws.diagonal_scatter(diagonal(draws).clamp(min=torch.finfo(draws.dtype).tiny), 0, -2, -1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        a, b = self._betas(torch.float64)
+        return self._score(diagonal(value), value.tril(-1).square().sum(-1))
+
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        # The support's own check, from the sums that the score needs anyway.
+        rounding = given.dtype if isinstance(given, Tensor) and given.is_floating_point() else value.dtype
+        slack = 10 * value.shape[-1] * torch.finfo(rounding).eps
+        bounded = value.clamp(-2 - slack, 2 + slack)
+        heights, rest = diagonal(bounded), bounded.tril(-1).square().sum(-1)
+        misfit = torch.addcmul(rest, heights, heights).detach().sqrt_().sub_(ONE.like(value)).abs_()
+        inside = ((misfit <= slack) & (heights > ZERO.like(value)) & ~value.triu(1).any(-1)).all(-1)
+        scores = self._score(torch.threshold(heights, 0.0, 1.0), rest)
+        return torch.where(inside, scores, misfit.sum(-1).clamp_max(-math.inf))  # NaN stays NaN.
+
+    def _score(self, heights: Tensor, rest: Tensor) -> Tensor:
+        """From the diagonal, and the sums of the squares to its left."""
         # A diagonal entry near 1 has lost digits that a large concentration needs. Its row has them.
-        rest = value.tril(-1).square().sum(-1)[..., 1:]
-        log_squares = torch.where(
-            rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), 2 * diagonal(value)[..., 1:].log()
-        )
-        scores = (((a - 1) * log_squares).sum(-1) + _log_normaliser(a, b)).to(value.dtype)
-        return torch.broadcast_tensors(scores, self.concentration)[0]  # type: ignore[no-any-return]
+        logs = heights.log()
+        log_squares = torch.where(rest < ONE_HALF.like(rest), rest.clamp_max(0.5).neg().log1p(), logs + logs)
+        concentration = self.concentration.double()
+        sizes = self._sizes(concentration, 0)
+        kernel = ((sizes - ONE.like(sizes)) * log_squares).sum(-1)
+        if heights.dtype is torch.float64:
+            return kernel + _log_normaliser(*self._betas())
+        return (kernel + self._rough_log_normaliser(concentration)).float()
+
+    def _rough_log_normaliser(self, concentration: Tensor) -> Tensor:
+        """`_log_normaliser` for float32. Its plain lgammas cancel from 1e8 on, where a power law takes over."""
+        size, capped = self.matrix_size, concentration.clamp_max(1e8)
+        logs = self._sizes(capped, 0).lgamma()
+        growth = (concentration / (capped * math.pi)).log()
+        return (logs.narrow(-1, 0, 1) - logs).sum(-1).add_(growth, alpha=size * (size - 1) / 4)
 
     def _entropy(self) -> Tensor:
-        a, b = self._betas(torch.float64)
+        a, b = self._betas()
         entropy = ((1 - a) * _mean_log(a, b)).sum(-1) - _log_normaliser(a, b)
         return entropy.to(self.dtype).expand(self._full_shape)
 
     def _diagonal_moments(self) -> tuple[Tensor, Tensor]:
         """The means and variances of the diagonal, in float64."""
-        a, b = self._betas(torch.float64)
+        a, b = self._betas()
         gap = _jensen_gap(a) - _jensen_gap(a + b)
         mean_square = a / (a + b)
         means, variances = mean_square.sqrt() * (-gap / 2).exp(), -mean_square * torch.expm1(-gap)
@@ -153,6 +180,6 @@ def _jensen_gap(a: Tensor) -> Tensor:
 
 @register_kl(LKJCholesky, LKJCholesky)
 def _lkj_lkj(p: LKJCholesky, q: LKJCholesky) -> Tensor:
-    of_p, of_q = (torch.stack(torch.broadcast_tensors(*d._betas(torch.float64)), -1) for d in (p, q))
+    of_p, of_q = (torch.stack(torch.broadcast_tensors(*d._betas()), -1) for d in (p, q))
     divergence = dirichlet_divergence(of_p, of_q).sum(-1).to(p.dtype)
     return divergence.expand(torch.broadcast_shapes(p._full_shape, q._full_shape))
