@@ -45,7 +45,7 @@ class PolicyHead(nn.Module):
         self.reset_parameters()
         self._place_constants()
         # With `assign=True`, loading may give the weights another dtype or device.
-        self.register_load_state_dict_post_hook(PolicyHead._place_constants)
+        self.register_load_state_dict_post_hook(PolicyHead._place_constants)  # type: ignore[no-untyped-call]
 
     def reset_parameters(self) -> None:
         """Start with small weights, so that the first policy explores alike in every state."""
@@ -87,7 +87,7 @@ class PolicyHead(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Casting the bounds along with the weights would round them, and `to_empty` would lose them.
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._place_constants()
         return self
 
