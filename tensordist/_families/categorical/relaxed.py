@@ -8,7 +8,6 @@ from torch.distributions import Distribution, ExpTransform, Transform, constrain
 from typing_extensions import Self
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.categorical.classes import (
     OverClasses,
@@ -19,8 +18,17 @@ from tensordist._families.categorical.classes import (
 )
 from tensordist._parameterized import Parameterized
 from tensordist._support import satisfies
-from tensordist.special._class_tables import log_softmax, softmax, split_off_infinity
+from tensordist.special._class_major import (
+    class_major,
+    class_major_log_softmax,
+    class_major_noise,
+    class_major_softmax,
+)
+from tensordist.special._class_tables import log_softmax, split_off_infinity
+from tensordist.special._elementary import Constant
 from tensordist.special._gumbel_sums import EULER_GAMMA, mean_logsumexp
+
+_ZERO, _ONE = Constant(0.0), Constant(1.0)
 
 
 class _Concrete(OverClasses):
@@ -41,10 +49,9 @@ class _Concrete(OverClasses):
         validate_args: bool | None = None,
         **options: Any,
     ) -> None:
-        weights = logits if probs is None else probs
         # Code written for torch lines the temperature up with the classes, as in shape (1,) or (rows, 1).
-        aligned = isinstance(temperature, Tensor) and temperature.ndim == getattr(weights, "ndim", None)
-        if aligned and isinstance(temperature, Tensor) and temperature.shape[-1:] == (1,):
+        rank = getattr(logits if probs is None else probs, "ndim", None)
+        if isinstance(temperature, Tensor) and temperature.ndim == rank and temperature.shape[-1:] == (1,):
             temperature = temperature.squeeze(-1)
         Parameterized.__init__(self, temperature, probs, logits, validate_args, **options)
 
@@ -53,7 +60,8 @@ class _Concrete(OverClasses):
 
     def _log_weights(self) -> Tensor:
         """The log-probabilities. One near the least float, a common mask, counts as -inf: it overflows."""
-        log_probs = self._log_probs()
+        logits = self._data.get("logits")
+        log_probs = class_major(self._log_probs()) if logits is None else class_major_log_softmax(logits)
         return torch.threshold(log_probs, -math.sqrt(torch.finfo(log_probs.dtype).max), -math.inf)
 
     def _tempered(self, log_weights: Tensor, noise: Tensor | float) -> Tensor:
@@ -67,16 +75,23 @@ class _Concrete(OverClasses):
 
     def _noise(self, shape: Size, generator: Generator | None) -> Tensor:
         uniform = self._uniform((*shape, self._num_events), generator)
-        return uniform.clamp_min_(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_()
+        return class_major_noise(uniform).clamp_min_(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_()
 
     def _density_terms(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's term in the log density of finite `logs`, and which classes are present."""
         scores = torch.addcmul(self._log_weights(), self.temperature.unsqueeze(-1), logs, value=-1)
-        return split_off_infinity(log_softmax(scores))
+        return split_off_infinity(class_major_log_softmax(scores))
 
     def _log_scale(self, present: Tensor) -> Tensor:
         classes = present.sum(-1)
-        return torch.addcmul(classes.lgamma(), classes - 1, self.temperature.log())
+        return torch.addcmul(classes.lgamma(), classes - _ONE.like(classes), self.temperature.log())
+
+    def _precise_temperature(self) -> Tensor:
+        """In float64, and as one number if the rows share it, since each costs a spectrum of its own."""
+        temperature = self.temperature
+        if is_compiling() or is_differentiated(temperature) or any(temperature.stride()):
+            return temperature.double()
+        return temperature[(slice(1),) * temperature.ndim].double()
 
     def _precise_weights(self) -> tuple[Tensor, Tensor]:
         """The log-probabilities in float64, with 0 for the absent classes, and which classes are present."""
@@ -91,7 +106,7 @@ class _Concrete(OverClasses):
     def _mean_of_logs(self) -> tuple[Tensor, Tensor]:
         """The mean log of each coordinate in float64, and which classes are present. Only those count."""
         log_weights, present = self._precise_weights()
-        scale = compact(self.temperature).double().reciprocal()
+        scale = self._precise_temperature().reciprocal()
         shifts = log_weights * scale.unsqueeze(-1)
         normaliser = mean_logsumexp(shifts + present.log(), scale, self.dtype)
         return shifts + (EULER_GAMMA * scale - normaliser).unsqueeze(-1), present
@@ -121,7 +136,7 @@ class ExpRelaxedCategorical(_Concrete):
     """The log of a `RelaxedOneHotCategorical` draw, which does not underflow at a low temperature.
 
     With K classes and `s = log_softmax(logits - temperature * y)`, the density of y is
-    `(K - 1)! * temperature**(K - 1) * exp(sum(s))`.
+    `(K - 1)! * temperature**(K - 1) * exp(sum(s))`. The mean and the KL are found by quadrature.
 
     >>> tensordist.ExpRelaxedCategorical(0.01, logits=torch.zeros(3)).rsample().exp().sum().round()
     tensor(1.)
@@ -139,7 +154,7 @@ class ExpRelaxedCategorical(_Concrete):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        logs, nonzero = split_off_infinity(value)
+        logs, nonzero = split_off_infinity(class_major(value))
         terms, present = self._density_terms(logs)
         scores = terms.sum(-1) + self._log_scale(present)
         return scores.masked_fill((nonzero - present).abs_().sum(-1) > 0, -math.inf)
@@ -163,7 +178,7 @@ class RelaxedOneHotCategorical(_Concrete):
     A coordinate that would underflow is drawn as a tiny positive number, and a 0 is scored as the least
     normal float.
     `rsample_and_log_prob` scores the draw before that, so it is exact at any temperature.
-    `deterministic_sample` is the draw without noise.
+    `deterministic_sample` is the draw without noise. The entropy and the KL are found by quadrature.
 
     >>> d = tensordist.RelaxedOneHotCategorical(0.05, logits=torch.zeros(10))
     >>> d.log_prob(d.sample((1000,))).isfinite().all()
@@ -191,8 +206,9 @@ class RelaxedOneHotCategorical(_Concrete):
         """The point of the simplex for given noise, and its logs up to a constant."""
         log_weights = self._log_weights()
         scores = self._tempered(log_weights, noise)
-        floor = split_off_infinity(log_weights.detach())[1] * _least_coordinate(scores.dtype)
-        return softmax(scores).clamp_min(floor), scores
+        zero_if_absent = _ONE.like(scores) - log_weights.detach().nan_to_num(neginf=1.0)
+        floor = zero_if_absent.clamp_max(_least_coordinate(scores.dtype))
+        return class_major_softmax(scores).clamp_min(floor).contiguous(), scores
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         absent = self.float()._log_weights() == -math.inf
@@ -200,17 +216,25 @@ class RelaxedOneHotCategorical(_Concrete):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        scores, present = self._score(value.clamp(torch.finfo(value.dtype).tiny, 2).log())
-        return scores.masked_fill(torch.addcmul(value, value, present, value=-1).sum(-1) > 0, -math.inf)
+        return self._log_density(class_major(value))
+
+    def _log_density(self, point: Tensor) -> Tensor:
+        scores, present = self._score(point.clamp(torch.finfo(point.dtype).tiny, 2).log_())
+        stray_mass = torch.addcmul(point, point, present, value=-1).sum(-1)
+        return scores.masked_fill(stray_mass > _ZERO.like(point), -math.inf)
 
     def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        scores = self._log_prob(value)  # It is safe at any value, so there is nothing to substitute.
-        inside = satisfies(self._support, given if isinstance(given, Tensor) else value)
+        self._check_length(value)
+        point = class_major(value)
+        scores = self._log_density(point)  # It is safe at any value, so there is nothing to substitute.
+        inside = satisfies(
+            self._support, given if isinstance(given, Tensor) and given is not value else point
+        )
         return torch.where(inside, scores, scores.detach().clamp(max=-math.inf))
 
     def _score(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         terms, present = self._density_terms(logs)
-        return torch.addcmul(terms, logs, present, value=-1).sum(-1) + self._log_scale(present), present
+        return torch.addcmul(terms, logs, present, value=-1).sum(-1).add_(self._log_scale(present)), present
 
     def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
         if isinstance(other, RelaxedOneHotCategorical):  # The logs have the same KL, and do not underflow.
@@ -230,7 +254,7 @@ class RelaxedOneHotCategorical(_Concrete):
 def _concrete_concrete(p: _Concrete, q: _Concrete) -> Tensor:
     """At a draw of p, q's `s` is `log_softmax(shifts - ratio * gumbel noise)`."""
     (log_p, present), (log_q, present_in_q) = p._precise_weights(), q._precise_weights()
-    ratio = compact(q.temperature).double() / compact(p.temperature).double()
+    ratio = q._precise_temperature() / p._precise_temperature()
     shifts = (log_q - ratio.unsqueeze(-1) * log_p) * present
     classes = present.sum(-1)
     normaliser = mean_logsumexp(shifts + present.log(), -ratio, p.dtype)
