@@ -1,6 +1,7 @@
 """Container operations, against tensordict and tensorcontainer."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import tensorcontainer
@@ -50,7 +51,7 @@ def _operations(
         "[tensor]": lambda c: lambda: c[index],
         "view": lambda c: lambda: c.view(256),
         "detach": lambda c: lambda: c.detach(),
-        "stack of 16": lambda c: lambda items=[c.clone() for _ in range(16)]: torch.stack(items),
+        "stack of 16": lambda c: partial(torch.stack, [c.clone() for _ in range(16)]),
     }
     yield Work(f"{kind} construct", size, needs, dict(builders), kind)
     for name, bind in operations.items():

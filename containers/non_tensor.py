@@ -153,7 +153,7 @@ class NonTensorData(TensorContainer):
     def _objects(self) -> Pool:
         """A fresh flat array of the objects in row order."""
         pool, rows = self._pool_and_rows()
-        return pool[rows.reshape(-1).numpy()]
+        return pool[rows.reshape(-1).numpy()]  # type: ignore[no-any-return]
 
     def _pool_and_rows(self) -> tuple[Pool, Tensor]:
         if self._pool is None or self._rows is None:

@@ -37,7 +37,7 @@ def is_broadcast(tensor: Tensor) -> bool:
 
 
 def same_memory(first: Tensor, second: Tensor) -> bool:
-    return first.untyped_storage()._cdata == second.untyped_storage()._cdata
+    return bool(first.untyped_storage()._cdata == second.untyped_storage()._cdata)
 
 
 def _steps(node: Any) -> list[Step]:

@@ -11,10 +11,14 @@ from torch import Tensor
 class Operand:
     """A distribution that may have made batch dimensions into event dimensions.
 
-    It also has `event_dims`, `dtype` and `to(dtype)`.
+    It also has `dtype` and `to(dtype)`.
     """
 
     __slots__ = ()
+
+    @property
+    def event_dims(self) -> int:
+        raise NotImplementedError
 
     def _released(self, dims: int) -> Any:
         """The same distribution with its first `dims` event dimensions as batch dimensions again."""

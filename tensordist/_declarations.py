@@ -105,7 +105,9 @@ def alternative_forms(declared: dict[str, Declaration]) -> tuple[tuple[str, ...]
 def constructor_signature(declared: dict[str, Declaration]) -> inspect.Signature:
     """What `help` and editors show for the one constructor that all families share."""
     positional, keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
-    arguments = [(name, positional, d.default) for name, d in declared.items() if not d.kw_only]
+    arguments: list[tuple[str, Any, Any]] = [
+        (name, positional, d.default) for name, d in declared.items() if not d.kw_only
+    ]
     arguments.append(("validate_args", positional, None))
     arguments += [(name, keyword, d.default) for name, d in declared.items() if d.kw_only]
     arguments += [(name, keyword, None) for name in ("device", "shape", "event_dims")]

@@ -60,7 +60,7 @@ class _OnlyInPyro:
         raise AttributeError(_NOT_FOR_PYRO.format(owner.__name__))
 
 
-class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[misc]
+class TensorDistribution(Cumulative, TorchTwin, Distribution):
     """A `torch.distributions.Distribution` that is also a container of its parameters.
 
     Every constructor takes the keywords `device`, and `shape` or `event_dims`, which say how many of the
@@ -73,12 +73,12 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
     """
 
     if TYPE_CHECKING:
-        arg_constraints: ClassVar[dict[str, constraints.Constraint]]  # type: ignore[misc]
+        arg_constraints: ClassVar[dict[str, constraints.Constraint]]
 
         @property
         def support(self) -> Any: ...
     else:
-        arg_constraints = {}  # noqa: RUF012
+        arg_constraints = {}
         support = _Support()
 
     # True when `_log_prob` itself gives -inf outside the support, with no NaN in its gradients.
@@ -94,7 +94,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):  # type: ignore[m
         if "_enumerate_support" in own and "has_enumerate_support" not in own:
             cls.has_enumerate_support = True
         if "_entropy" in own and cls.entropy is Distribution.entropy:
-            cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign]
+            cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign, assignment]
 
     @property
     def batch_shape(self) -> Size:

@@ -1,7 +1,6 @@
 """Elementary functions whose plain forms lose digits or send NaN into gradients."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +19,9 @@ class Constant:
                 t: torch.tensor(value, dtype=t, device="cpu") for t in (torch.float32, torch.float64)
             }
 
-    def like(self, tensor: Tensor) -> Any:
-        return self.value if is_compiling() else self._tensors[tensor.dtype]
+    def like(self, tensor: Tensor) -> Tensor:
+        """A 0-d tensor of that dtype, or the number itself for the compiler, which treats the two alike."""
+        return self.value if is_compiling() else self._tensors[tensor.dtype]  # type: ignore[return-value]
 
 
 ZERO, ONE_HALF, ONE = Constant(0.0), Constant(0.5), Constant(1.0)

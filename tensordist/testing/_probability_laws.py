@@ -23,6 +23,7 @@ def normalisation(row: Subject) -> None:
 def sampler_fit(row: Subject) -> None:
     """The share of draws below each of several quantiles, in each marginal, by Chernoff's bound."""
     coordinates = row.draws.double().reshape(row.num_samples, -1)
+    expected: Any
     try:
         cuts, expected, error = row.measure.cuts, row.measure.mass_below_cuts(), row.measure.error
     except NotApplicable:
@@ -52,8 +53,8 @@ def _require_expectation(
         distant = float(terms[measure.points.abs() > 1e25].abs().sum())
         if outside < 1e-4 and distant <= 1e-9 * size < math.inf:
             extreme = float(of_draws.abs().max())
-            slack = (1e-6 + 10 * measure.error) * size + 30 * outside * extreme + 1e-12 * extreme
-            require_close(what, claimed, terms.sum(), slack, "the density integrates to")
+            error = (1e-6 + 10 * measure.error) * size + 30 * outside * extreme + 1e-12 * extreme
+            require_close(what, claimed, terms.sum(), error, "the density integrates to")
             return
     rounding = 8 * torch.finfo(row.d.dtype).eps * of_draws.abs().mean(0)
     spread = (of_draws.max(0).values - of_draws.min(0).values) / len(of_draws)

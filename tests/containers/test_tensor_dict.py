@@ -1,6 +1,6 @@
 import copy
 import pickle
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -175,13 +175,9 @@ def test_unsafe_construction_is_for_this_thread_only():
     def build():
         return td.TensorDict({"a": torch.zeros(2)}, (3,))
 
-    refused = []
-    with td.TensorContainer.unsafe_construction():
+    with td.TensorContainer.unsafe_construction(), ThreadPoolExecutor(1) as other_thread:
         assert build().shape == (3,)
-        other = threading.Thread(target=lambda: refused.append(pytest.raises(ValueError, build)))
-        other.start()
-        other.join()
-    assert refused
+        assert isinstance(other_thread.submit(build).exception(), ValueError)
     with pytest.raises(ValueError, match="'a'"):
         build()
 

@@ -53,7 +53,7 @@ class Categorical(WeightedChoice, ClassIndex):
             and value.shape == self._shape
         ):
             try:  # On a CPU this lookup checks the range itself.
-                return torch._C._nn.nll_loss(log_softmax(logits), value, None, 0, _NO_CLASS).neg_()  # type: ignore[no-any-return]
+                return torch._C._nn.nll_loss(log_softmax(logits), value, None, 0, _NO_CLASS).neg_()  # type: ignore[attr-defined, no-any-return]
             except (IndexError, RuntimeError):
                 pass
         return super().log_prob(value)
