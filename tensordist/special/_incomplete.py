@@ -17,25 +17,11 @@ from torch import Tensor
 
 from ._chunked import in_chunks
 from ._elementary import log1mexp
+from ._quadrature import gauss_legendre
 from ._stirling import STIRLING_SERIES, log_beta_kernel, log_gamma_kernel, polynomial
 
 Number = Tensor | float
 
-# The positive half of the rule on [-1, 1].
-# fmt: off
-_NODES = (
-    0.04830766568773832, 0.1444719615827965, 0.23928736225213706, 0.33186860228212767, 0.42135127613063533,
-    0.5068999089322294, 0.5877157572407623, 0.6630442669302152, 0.7321821187402897, 0.7944837959679424,
-    0.84936761373257, 0.8963211557660521, 0.9349060759377397, 0.9647622555875064, 0.9856115115452684,
-    0.9972638618494816,
-)
-_WEIGHTS = (
-    0.0965400885147278, 0.09563872007927486, 0.09384439908080457, 0.09117387869576389, 0.08765209300440381,
-    0.08331192422694675, 0.07819389578707031, 0.0723457941088485, 0.06582222277636185, 0.058684093478535544,
-    0.050998059262376175, 0.04283589802222668, 0.03427386291302143, 0.02539206530926206, 0.01627439473090567,
-    0.007018610009470096,
-)
-# fmt: on
 _NEAR_ORIGIN = 3.0
 _DEPTH = 36.0
 
@@ -57,9 +43,8 @@ def as_float64(*arguments: Number) -> tuple[list[Tensor], torch.dtype]:
 
 def _rule(like: Tensor) -> tuple[Tensor, Tensor]:
     """Nodes and weights on [0, 1], along a new first dimension."""
-    table = torch.tensor((_NODES, _WEIGHTS), dtype=like.dtype, device=like.device) / 2
-    nodes, weights = table.view(2, -1, *(1,) * like.ndim)
-    return torch.cat((0.5 - nodes, 0.5 + nodes)), torch.cat((weights, weights))
+    nodes, weights = gauss_legendre(32, like)
+    return nodes.view(-1, *(1,) * like.ndim), weights.view(-1, *(1,) * like.ndim)
 
 
 def _log_rising(x: Tensor, step: Tensor) -> Tensor:
@@ -106,33 +91,67 @@ def _choose_tail(log_tail: Tensor, is_wanted: Tensor) -> Tensor:
     return torch.where(is_wanted, log_tail, log1mexp(log_tail.clamp(max=-1e-307)))
 
 
-def interior_gamma_tail(a: Tensor, x: Tensor, log_x: Tensor, upper: Tensor) -> Tensor:
+def _in_regime(
+    is_near: Tensor, near: Callable[[], Tensor], far: Callable[[], Tensor], may_look: bool
+) -> Tensor:
+    """Where Python `may_look` at the values, a regime that no element is in is not computed."""
+    if may_look and (is_near.all() or not is_near.any()):
+        return near() if is_near.all() else far()
+    return torch.where(is_near, near(), far())
+
+
+def interior_gamma_tail(a: Tensor, x: Tensor, log_x: Tensor, upper: Tensor, may_look: bool = False) -> Tensor:
     """log Q(a, x) where `upper` is 1 and log P(a, x) where it is 0, for finite `a > 0` and finite `log_x`."""
     is_near = x <= _NEAR_ORIGIN
-    near_x = torch.where(is_near, x, 0.0)
-    near = a * log_x - _log_rising(torch.ones_like(a), a) + _log_origin_correction(a, lambda u: -near_x * u)
+    log_tail = _in_regime(
+        is_near,
+        lambda: _near_gamma_tail(a, torch.where(is_near, x, 0.0), log_x),
+        lambda: _far_gamma_tail(a, torch.where(is_near, _NEAR_ORIGIN, x)),
+        may_look,
+    )
+    return _choose_tail(log_tail, (~is_near & (a <= x)) == (upper > 0))
 
-    x = torch.where(is_near, _NEAR_ORIGIN, x)
+
+def _near_gamma_tail(a: Tensor, x: Tensor, log_x: Tensor) -> Tensor:
+    return a * log_x - _log_rising(torch.ones_like(a), a) + _log_origin_correction(a, lambda u: -x * u)
+
+
+def _far_gamma_tail(a: Tensor, x: Tensor) -> Tensor:
     slope = a - x
 
     def bend(s: Tensor) -> Tensor:
         series = s * s * polynomial(s, (1 / 2, 1 / 6, 1 / 24, 1 / 120))
         return x * torch.where(s.abs() < 1e-3, series, s.expm1() - s)
 
-    far = log_gamma_kernel(a, x) + _log_outward_integral(slope, x, bend, lambda s: x * s.expm1())
-    return _choose_tail(torch.where(is_near, near, far), (~is_near & (slope <= 0)) == (upper > 0))
+    return log_gamma_kernel(a, x) + _log_outward_integral(slope, x, bend, lambda s: x * s.expm1())
 
 
-def interior_beta_tail(a: Tensor, b: Tensor, x: Tensor, log_x: Tensor, upper: Tensor) -> Tensor:
+def interior_beta_tail(
+    a: Tensor, b: Tensor, x: Tensor, log_x: Tensor, upper: Tensor, may_look: bool = False
+) -> Tensor:
     """The same for the beta function, with x <= 1/2."""
     is_near = b * x <= _NEAR_ORIGIN
-    near_x = torch.where(is_near, x, 0.0)
-    log_scale = _log_rising(b, a) - _log_rising(torch.ones_like(a), a)
-    near = a * log_x + log_scale + _log_origin_correction(a, lambda u: (b - 1) * torch.log1p(-near_x * u))
+    far_b, far_x = torch.where(is_near, 2 * _NEAR_ORIGIN, b), torch.where(is_near, 0.5, x)
+    slope = a * (1 - far_x) - far_b * far_x
+    log_tail = _in_regime(
+        is_near,
+        lambda: _near_beta_tail(a, b, torch.where(is_near, x, 0.0), log_x),
+        lambda: _far_beta_tail(a, far_b, far_x, slope),
+        may_look,
+    )
+    return _choose_tail(log_tail, (~is_near & (slope <= 0)) == (upper > 0))
 
-    x, b = torch.where(is_near, 0.5, x), torch.where(is_near, 2 * _NEAR_ORIGIN, b)
+
+def _near_beta_tail(a: Tensor, b: Tensor, x: Tensor, log_x: Tensor) -> Tensor:
+    from_b, from_one = _log_rising(torch.stack((b, torch.ones_like(b))), a).unbind()
+    return (
+        a * log_x + (from_b - from_one) + _log_origin_correction(a, lambda u: (b - 1) * torch.log1p(-x * u))
+    )
+
+
+def _far_beta_tail(a: Tensor, b: Tensor, x: Tensor, slope: Tensor) -> Tensor:
     y, total = 1 - x, a + b
-    slope, curvature = a * y - b * x, total * x * y
+    curvature = total * x * y
     cubic, quartic, quintic = (y - x) / 6, (1 - 6 * x * y) / 24, (y - x) * (1 - 12 * x * y) / 120
 
     def bend(s: Tensor) -> Tensor:
@@ -142,8 +161,7 @@ def interior_beta_tail(a: Tensor, b: Tensor, x: Tensor, log_x: Tensor, upper: Te
     def bend_slope(s: Tensor) -> Tensor:
         return curvature * s.expm1() / (1 + x * s.expm1())
 
-    far = log_beta_kernel(a, b, x, y) + _log_outward_integral(slope, curvature, bend, bend_slope)
-    return _choose_tail(torch.where(is_near, near, far), (~is_near & (slope <= 0)) == (upper > 0))
+    return log_beta_kernel(a, b, x, y) + _log_outward_integral(slope, curvature, bend, bend_slope)
 
 
 def is_positive_and_finite(x: Tensor) -> Tensor:

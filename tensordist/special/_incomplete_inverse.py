@@ -6,6 +6,7 @@ starts beyond the root. The iteration is a torch operator: a compiler sees one c
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -30,21 +31,23 @@ class _Tail(NamedTuple):
     density_slope: Tensor
 
 
-def _gamma_tail(a: Tensor, upper: Tensor, t: Tensor) -> _Tail:
+def _gamma_tail(a: Tensor, upper: Tensor, t: Tensor, may_look: bool = False) -> _Tail:
     """At x = a exp(t): a plain log(x) would have too few digits for the spread at a huge `a`."""
     x, log_x = a * t.exp(), a.log() + t
-    log_mass = in_chunks(interior_gamma_tail, a, x, log_x, upper)
+    log_mass = in_chunks(partial(interior_gamma_tail, may_look=may_look), a, x, log_x, upper)
     at_tiny = log_gamma_kernel(a, torch.where(log_x < _LOG_TINY, math.exp(_LOG_TINY), x))
     log_density = at_tiny + a * (log_x - _LOG_TINY).clamp(max=0.0)
     return _Tail(log_mass, (1 - 2 * upper) * torch.exp(log_density - log_mass), a - x)
 
 
-def _beta_tail(a: Tensor, b: Tensor, logit: Tensor) -> _Tail:
+def _beta_tail(a: Tensor, b: Tensor, logit: Tensor, may_look: bool = False) -> _Tail:
     """The lower tail."""
     is_mirrored = logit > 0
     a, b = torch.where(is_mirrored, b, a), torch.where(is_mirrored, a, b)
     log_x = torch.nn.functional.logsigmoid(torch.where(is_mirrored, -logit, logit))
-    log_mass = in_chunks(interior_beta_tail, a, b, log_x.exp(), log_x, is_mirrored.to(a.dtype))
+    log_mass = in_chunks(
+        partial(interior_beta_tail, may_look=may_look), a, b, log_x.exp(), log_x, is_mirrored.to(a.dtype)
+    )
     x = log_x.clamp(min=_LOG_TINY).exp()
     log_density = log_beta_kernel(a, b, x, 1 - x) + a * (log_x - _LOG_TINY).clamp(max=0.0)
     return _Tail(
@@ -88,7 +91,7 @@ def _gamma_root(a: Tensor, upper: Tensor, log_p: Tensor) -> Tensor:
     log_x = (log_lower_mass + torch.lgamma(a + 1)) / a
     near_origin = torch.maximum(low, log_x - a.log())
     start = torch.where((upper > 0) & (log_x > -1), high, near_origin)
-    return _newton(lambda t: _gamma_tail(a, upper, t), log_p, start, low, high)
+    return _newton(lambda t: _gamma_tail(a, upper, t, t.is_cpu), log_p, start, low, high)
 
 
 def _beta_root(a: Tensor, b: Tensor, log_p: Tensor) -> Tensor:
@@ -97,7 +100,7 @@ def _beta_root(a: Tensor, b: Tensor, log_p: Tensor) -> Tensor:
     low_b, high_b = _gamma_bounds(b, log_p - math.log(2))
     centre = log_ratio(a, b)
     low, high = centre + low_a - high_b, centre + high_a - low_b
-    return _newton(lambda t: _beta_tail(a, b, t), log_p, low, low, high)
+    return _newton(lambda t: _beta_tail(a, b, t, t.is_cpu), log_p, low, low, high)
 
 
 _LIBRARY = torch.library.Library("tensordist", "FRAGMENT")

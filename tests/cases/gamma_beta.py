@@ -52,8 +52,9 @@ def tails(oracle, arguments):
 
 
 def integral(integrand, points):
-    with mp.workdps(30):
-        return mp.quad(integrand, [-mp.inf, *sorted(points), mp.inf], maxdegree=5)
+    """To 16 digits, of an integrand whose terms may cancel."""
+    with mp.workdps(16):
+        return mp.quad(mp.workdps(30)(integrand), [-mp.inf, *sorted(points), mp.inf], maxdegree=5)
 
 
 def gamma_score(x, concentration, rate):

@@ -26,11 +26,12 @@ class VonMises(TensorDistribution):
     loc: Parameter = parameter(constraints.real)
     concentration: Parameter = parameter(constraints.positive)
     _support = constraints.real
-    _cdf_covers_ends = _samples_by_rejection = True
+    _cdf_covers_ends = True
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        may_stop_early = self.loc.is_cpu and self._readable()  # Only on the CPU is it free to look.
         offsets = circle.draw(
-            compact(self.concentration), lambda: self._uniform(shape, generator), self._readable()
+            compact(self.concentration), lambda: self._uniform(shape, generator), may_stop_early
         )
         return circle.wrapped(self.loc + offsets)
 
