@@ -1,4 +1,4 @@
-"""torch's binomial sampler, as an operator that also compiles and runs on the meta device."""
+"""torch's binomial sampler, as an operator that also runs compiled, under vmap and on the meta device."""
 
 from typing import Any
 
@@ -31,7 +31,8 @@ torch.library.register_vmap("tensordist::binomial", _batched, lib=_LIBRARY)
 
 def sample_binomial(total: Tensor, chance: Tensor, generator: Generator | None) -> Tensor:
     """Draws for two tensors of one shape and dtype."""
-    if total.is_meta or (generator is None and is_compiling()):
+    is_traced = is_compiling() or torch._C._are_functorch_transforms_active()
+    if total.is_meta or (generator is None and is_traced):
         # A compiler merges calls that have the same arguments, so each gets a random one of its own.
         token = torch.rand((), device=total.device)
         return torch.ops.tensordist.binomial(total, chance, token)  # type: ignore[no-any-return]

@@ -518,24 +518,27 @@ def test_the_usual_subclass_works_unchanged_and_obeys_the_law():
     assert_close(kl_divergence(d, kind(-loc, scale)), 2 * (loc / scale) ** 2)
 
 
-@pytest.mark.parametrize("cache_size", [0, 1])
-def test_composites_are_built_indexed_and_scored_in_one_graph(cache_size):
-    def work(loc, x):
+def test_composites_are_built_indexed_and_scored_in_one_graph():
+    def squashed(loc, cache_size):
         shift = D.AffineTransform(loc, 2.0, cache_size=cache_size)
-        squashed = TransformedDistribution(T.Normal(loc, 1.0), [D.TanhTransform(cache_size), shift])
+        return Independent(
+            TransformedDistribution(T.Normal(loc, 1.0), [D.TanhTransform(cache_size), shift]), 1
+        )
+
+    def work(loc, x):
         mixed = MixtureSameFamily(T.Categorical(logits=loc), T.Normal(loc, 1.0))
-        d = Joint({"a": Independent(squashed, 1), "b": mixed})[1:]
+        d = Joint({"a": squashed(loc, 0), "b": mixed, "cached": squashed(loc, 1)})[1:]
         return (
             d,
-            d.log_prob({"a": x[1:], "b": x[1:, 0]}),
+            d.log_prob({"a": x[1:], "b": x[1:, 0], "cached": x[1:]}),
             d.log_prob(d.sample()),
-            kl_divergence(d["a"], d["a"]),
+            kl_divergence(d["a"], d["a"]) + kl_divergence(d["cached"], d["cached"]),
         )
 
     loc = torch.randn(4, 3)
     d, scores, own, divergence = torch.compile(work, fullgraph=True, backend="eager")(loc, loc + 1)
     assert_close(scores, work(loc, loc + 1)[1])
-    assert_close(scores, d.log_prob({"a": loc[1:] + 1, "b": loc[1:, 0] + 1}))
+    assert_close(scores, d.log_prob({"a": loc[1:] + 1, "b": loc[1:, 0] + 1, "cached": loc[1:] + 1}))
     assert own.isfinite().all() and not divergence.any()
 
 

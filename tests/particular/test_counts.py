@@ -219,6 +219,20 @@ def test_own_draws_at_saturated_logits_have_no_nan_gradient(family, logit, dtype
     assert not torch.autograd.grad(2 * d.log_prob(d.sample((8,))).sum(), leaf)[0].isnan()
 
 
+@pytest.mark.parametrize("family", [td.Geometric, td.NegativeBinomial])
+def test_an_overflowing_spread_has_no_nan_gradient(family):
+    leaf = torch.tensor([-800.0, -200.0, 200.0, 800.0], requires_grad=True)
+    d = family(*() if family is td.Geometric else (3,), logits=leaf)
+    for spread in (d.variance, d.stddev):
+        assert not torch.autograd.grad(2 * spread.sum(), leaf)[0].isnan().any()
+
+
+@pytest.mark.filterwarnings("error")
+def test_binomial_draws_under_vmap_with_a_shared_total():
+    draw = torch.vmap(lambda probs: td.Binomial(1e6, probs).sample(), randomness="different")
+    assert len(draw(torch.full((4, 3), 0.5)).unique(dim=0)) == 4
+
+
 def test_two_compiled_binomial_draws_are_not_merged():
     def work(logits):
         d = td.Binomial(100, logits=logits)

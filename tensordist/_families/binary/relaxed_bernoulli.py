@@ -12,7 +12,7 @@ from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist.special._chunked import in_chunks
-from tensordist.special._elementary import Constant
+from tensordist.special._elementary import Constant, safe_log
 from tensordist.special._log_chances import barrier
 from tensordist.special._logistic_integrals import logistic_log_density, logistic_rule, peak_logit
 
@@ -154,7 +154,7 @@ class RelaxedBernoulli(_Relaxed):
         return in_chunks(_variance, *self._wide_parameters()).to(self.dtype)
 
     def _stddev(self) -> Tensor:
-        return in_chunks(_variance, *self._wide_parameters()).sqrt().to(self.dtype)
+        return (0.5 * safe_log(in_chunks(_variance, *self._wide_parameters()))).exp().to(self.dtype)
 
     def _mode(self) -> Tensor:
         temperature, logits = self._wide_parameters()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 from torch.distributions import Transform, biject_to, constraints, transform_to, transforms
+from torch.nn.functional import logsigmoid
 
 from tensordist._broadcasting import _broadcast_pair, compact
 from tensordist._families.composite.composite import sum_last
@@ -99,6 +100,8 @@ def log_jacobian(step: Any, x: Tensor, y: Tensor, rank: int) -> Any:
     if kind is transforms.PowerTransform:
         # torch's own takes the log of y / x, which overflows.
         return sum_last(torch.xlogy(step.exponent - 1, x) + compact(step.exponent).abs().log(), rank)
+    if kind is transforms.SigmoidTransform:
+        return sum_last(x.sub(logsigmoid(x), alpha=2).neg_(), rank)  # Half the work of torch's own.
     if kind is _Inverse:
         return -log_jacobian(step.inv, y, x, rank + step.codomain.event_dim - step.domain.event_dim)
     return sum_last(step.log_abs_det_jacobian(x, y), rank - reduced_dims(step.domain))

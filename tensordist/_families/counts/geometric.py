@@ -68,10 +68,11 @@ class Geometric(Counts, Trials):
         return (-given).exp() if is_logit else (1 - given) / given
 
     def _variance(self) -> Tensor:
-        return self._mean() / self._success()
+        mean = self._mean()
+        return mean * (1 + mean)
 
     def _stddev(self) -> Tensor:
-        return (0.5 * self._log_failure() - self._log_success()).exp()
+        return (-0.5 * (self._log_odds() + self._log_success())).exp()
 
     def _mode(self) -> Tensor:
         return self._flat(torch.zeros_like(self._reference()))

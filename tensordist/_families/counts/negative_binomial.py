@@ -68,8 +68,8 @@ class NegativeBinomial(Counts, Trials):
         return (self.total_count * odds * (1 + odds)).to(self.dtype)
 
     def _stddev(self) -> Tensor:
-        total, log_success, log_failure = self._wide_parameters()
-        return (0.5 * (safe_log(total) + log_success) - log_failure).exp().to(self.dtype)
+        log_variance = safe_log(self.total_count.double()) + self._log_odds(True) - self._log_failure(True)
+        return (0.5 * log_variance).exp().to(self.dtype)
 
     def _mode(self) -> Tensor:
         return ((self.total_count.double() - 1) * self._odds(wide=True)).clamp(min=0).floor().to(self.dtype)
