@@ -1,7 +1,6 @@
 """What `plot` draws is read back from the axes, and compared with SciPy, with samples or with `log_prob`."""
 
 import math
-import subprocess
 import sys
 
 import numpy as np
@@ -169,7 +168,7 @@ def test_a_heavy_tail_is_cut_and_a_far_peak_is_not(ax):
 )
 def test_a_law_over_many_decades_gets_a_log_axis_unless_limits_are_given(d, scale, ax):
     assert d.plot(ax=ax).get_xscale() == scale
-    ax.figure.draw_without_rendering()
+    assert np.isfinite(ax.get_xticks()).all()
     limited = d.plot(ax=Figure().subplots(), xlim=(0, 5))
     assert (limited.get_xscale(), limited.get_xlim()) == ("linear", (0, 5))
 
@@ -273,9 +272,8 @@ def test_a_refusal_names_the_cause_and_draws_nothing(d, options, error, message,
     assert not ax.has_data()
 
 
-def test_without_matplotlib_the_error_names_the_extra():
-    program = (
-        "import sys; sys.modules['matplotlib'] = None; import tensordist; tensordist.Normal(0, 1).plot()"
-    )
-    failure = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert failure.strip().endswith("plot needs matplotlib: pip install 'tensordist[plot]'")
+def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "tensordist._plot", raising=False)
+    monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'tensordist\[plot\]'"):
+        td.Normal(0.0, 1.0).plot()

@@ -138,9 +138,12 @@ class Picture:
         if self.ax.get_yscale() == "log":
             shown = y[usable & ((x >= low) & (x <= high) | (low == high))]
             return (shown.min(), shown.max()) if len(shown) else (1.0, 1.0)
-        inner = (np.abs(x[:, None] - outline.ends) > 0.01 * (high - low)).all(1)
-        peak, inner_peak = y[usable].max(initial=0), y[usable & inner].max(initial=0)
-        return 0.0, peak if peak < 4 * inner_peak or not inner_peak else inner_peak
+        gaps = np.abs(x[:, None] - outline.ends).min(1, initial=np.inf)
+        peak, near_end, further_in = (
+            y[usable & (gaps >= 0.01 * width)].max(initial=0)
+            for width in (0, high - low, self.high - self.low)
+        )
+        return 0.0, peak if peak < 4 * near_end else further_in or near_end or peak
 
     def _histogram(self, draws: Array, total: int, edges: Array, color: Any) -> None:
         heights = np.histogram(draws, edges)[0] / total / np.diff(edges)
