@@ -272,6 +272,15 @@ def test_a_refusal_names_the_cause_and_draws_nothing(d, options, error, message,
     assert not ax.has_data()
 
 
+def test_a_torch_class_of_ones_own_is_refused(ax):
+    class Mine(torch.distributions.Normal):
+        def sample(self, sample_shape=()):
+            return super().sample(sample_shape)
+
+    with pytest.raises(NotImplementedError, match="cannot draw a Mine"):
+        td.Independent(Mine(0.0, 1.0), 0).plot(ax=ax)
+
+
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "tensordist._plot", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)

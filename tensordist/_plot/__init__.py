@@ -22,6 +22,7 @@ from tensordist.testing import to_scipy
 from tensordist.testing._subject import answer
 
 MOST_SAMPLES = 10_000_000
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
 def plot(
@@ -71,8 +72,7 @@ def plot(
         picture.add(*layers)
     picture.finish(scipy, samples)
     if ax.get_legend_handles_labels()[1]:
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if has_room_beside else {}
-        ax.legend(fontsize="small", **place)
+        ax.legend(fontsize="small", **_BESIDE if has_room_beside else {})
     return ax
 
 

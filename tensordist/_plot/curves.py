@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 import tensordist as td
-from tensordist.testing._subject import elementwise, unvalidated
+from tensordist._families.composite.foreign import Foreign
+from tensordist.testing._subject import _descendants, elementwise, unvalidated
 
 Array = NDArray[np.float64]
 MOST_CURVES = 10  # As many as matplotlib has colours.
@@ -43,6 +44,11 @@ def curves_of(d: Any) -> list[Curve]:
     name = type(d).__name__
     if isinstance(d, td.Joint):
         raise NotImplementedError(f"plot one part of a Joint at a time, as d[name].plot(): {list(d.keys())}")
+    for part in _descendants(d):
+        if isinstance(part, Foreign):  # It neither scores outside its support nor takes a generator.
+            raise NotImplementedError(
+                f"plot cannot draw a {type(part.held).__name__}; write it as a TensorDistribution"
+            )
     split = _splitter(d)
     coordinates = 1 if isinstance(d, td.OneHotCategorical) else d.event_shape.numel()
     count = d.numel() * coordinates

@@ -98,7 +98,8 @@ class Picture:
         jumps = np.concatenate([outline.ends, outline.within(self.low, self.high)[0]])
         parts = [self._spaced(self.low, self.high, _GRID), beside(jumps, -4), beside(jumps, 4)]
         if outline.has_density:
-            parts += [outline.quantiles, self._spaced(*self._span(outline), _GRID // 2, margin=0.3)]
+            low, high = self._span(outline)
+            parts += [outline.quantiles, self._spaced(low, high, _GRID // 2, margin=0.3)]
         x = np.unique(np.concatenate(parts))
         return x[(x >= self.low) & (x <= self.high)]
 

@@ -31,7 +31,7 @@ def evaluate(law: Any, method: str, x: Array) -> Array:
 
 def beside(x: Array, ulps: int) -> Array:
     """`x` moved by a few units in its last place, which is as far as rounding moves a jump."""
-    return x + ulps * np.maximum(np.spacing(np.abs(x)), 1e-300)
+    return np.asarray(x + ulps * np.maximum(np.spacing(np.abs(x)), 1e-300))
 
 
 def is_among(x: Array, atoms: Array) -> NDArray[np.bool_]:
@@ -84,7 +84,8 @@ def outline_of(curve: Curve) -> Outline:
     if masses.sum() > 1 - 1e-6:
         return Outline(law, quantiles, ends, (atoms[0], atoms[-1]), atoms, masses)
     low, high = _visible(quantiles)
-    is_heavy = np.mean(((quantiles < low) | (quantiles > high)) & ~is_among(quantiles, atoms)) > _MOST_HIDDEN
+    hidden = ((quantiles < low) | (quantiles > high)) & ~is_among(quantiles, atoms)
+    is_heavy = bool(hidden.mean() > _MOST_HIDDEN)
     if is_heavy and len(ends) == 2:
         low, high, is_heavy = quantiles[0], quantiles[-1], False
     reach = (high - low) / 3
