@@ -28,7 +28,8 @@ from tensordist.special._class_tables import log_softmax, split_off_infinity
 from tensordist.special._elementary import Constant
 from tensordist.special._gumbel_sums import EULER_GAMMA, mean_logsumexp
 
-_ZERO, _ONE = Constant(0.0), Constant(1.0)
+_ONE = Constant(1.0)
+_MASKED_BELOW = {dtype: -math.sqrt(torch.finfo(dtype).max) for dtype in (torch.float32, torch.float64)}
 
 
 class _Concrete(OverClasses):
@@ -62,7 +63,7 @@ class _Concrete(OverClasses):
         """The log-probabilities. One near the least float, a common mask, counts as -inf: it overflows."""
         logits = self._data.get("logits")
         log_probs = class_major(self._log_probs()) if logits is None else class_major_log_softmax(logits)
-        return torch.threshold(log_probs, -math.sqrt(torch.finfo(log_probs.dtype).max), -math.inf)
+        return torch.threshold(log_probs, _MASKED_BELOW[log_probs.dtype], -math.inf)
 
     def _tempered(self, log_weights: Tensor, noise: Tensor | float) -> Tensor:
         """The logs of the coordinates, up to a constant. `noise` is minus a Gumbel draw."""
@@ -216,21 +217,24 @@ class RelaxedOneHotCategorical(_Concrete):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        return self._log_density(class_major(value))
+        scores, stray = self._score_and_stray_mass(class_major(value))
+        return scores.masked_fill(stray.sum(-1) > 0, -math.inf)
 
-    def _log_density(self, point: Tensor) -> Tensor:
+    def _score_and_stray_mass(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The log density of the classes that are present, and the coordinates of the others."""
         scores, present = self._score(point.clamp(torch.finfo(point.dtype).tiny, 2).log_())
-        stray_mass = torch.addcmul(point, point, present, value=-1).sum(-1)
-        return scores.masked_fill(stray_mass > _ZERO.like(point), -math.inf)
+        return scores, torch.addcmul(point, point, present, value=-1)
 
     def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        # The formula is safe at any value, so there is nothing to substitute.
         self._check_length(value)
         point = class_major(value)
-        scores = self._log_density(point)  # It is safe at any value, so there is nothing to substitute.
-        inside = satisfies(
-            self._support, given if isinstance(given, Tensor) and given is not value else point
-        )
-        return torch.where(inside, scores, scores.detach().clamp(max=-math.inf))
+        scores, stray = self._score_and_stray_mass(point)
+        # Making stray mass negative lets one check find both faults. Its slack depends on the dtype given.
+        flagged = torch.sub(point, stray.abs(), alpha=2)
+        if given is not value and isinstance(given, Tensor) and given.is_floating_point():
+            flagged = flagged.to(given.dtype)
+        return torch.where(satisfies(self._support, flagged), scores, scores.detach().clamp(max=-math.inf))
 
     def _score(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         terms, present = self._density_terms(logs)
@@ -266,4 +270,4 @@ def _concrete_concrete(p: _Concrete, q: _Concrete) -> Tensor:
 
 def _least_coordinate(dtype: torch.dtype) -> float:
     """Far enough above the least float that the gradient of a score, some multiple of 1 / x, stays finite."""
-    return {torch.float16: 2.0**-24, torch.float64: 2.0**-1000}.get(dtype, 2.0**-110)
+    return 2.0**-24 if dtype is torch.float16 else 2.0**-1000 if dtype is torch.float64 else 2.0**-110
