@@ -30,9 +30,8 @@ def resident(field):
 def cost(operation):
     """CPU seconds, and the bytes by which resident memory rose at its peak."""
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(
-        0
-    )  # Or small results would land, unseen and faster, in pages freed earlier.
+    # Or small results would land, unseen and faster, in pages freed earlier.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, start = resident("VmRSS"), time.thread_time()
     result = operation()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -76,7 +75,7 @@ def _replacing(path: str) -> Iterator[str]:
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(f"cannot write {path}: it exists and is not a regular file")
     folder, name = os.path.split(target)
-    draft = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
+    draft = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb"):
             mode = stat.S_IMODE(os.stat(target if os.path.exists(target) else draft).st_mode)

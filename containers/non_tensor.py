@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Size, Tensor
 from typing_extensions import Self
 
@@ -23,7 +22,7 @@ from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.storable import unbroadcast
 from containers.views import is_broadcast, same_memory, views_of_fresh_rows
 
-Pool = NDArray[np.object_]
+Pool = np.ndarray[Any, np.dtype[np.object_]]
 
 
 def _pool_of(objects: Sequence[Any]) -> Pool:

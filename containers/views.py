@@ -16,9 +16,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 TensorFn = Callable[[Tensor], Tensor]
-Step = tuple[
-    Any, TensorFn
-]  # A container, or None once it is freed, and the operation that was applied to it.
+# A container, or None once it is freed, and the operation that was applied to it.
+Step = tuple[Any, TensorFn]
 
 _LONGEST_CHAIN = 16  # `x = x[1:]` in a loop must not pile up history.
 

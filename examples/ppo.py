@@ -26,9 +26,8 @@ class Agent(nn.Module):
         return td.Categorical(logits=self.actor(obs))
 
     def value(self, obs: Tensor) -> Tensor:
-        return 10 * self.critic(obs).squeeze(
-            -1
-        )  # Values reach 100, which an unscaled network is slow to learn.
+        # Values reach 100, which an unscaled network is slow to learn.
+        return 10 * self.critic(obs).squeeze(-1)
 
 
 @torch.no_grad()

@@ -83,8 +83,6 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
 
     # True when `_log_prob` itself gives -inf outside the support, with no NaN in its gradients.
     _log_prob_covers_outside: ClassVar[bool] = False
-    # True when the sampler loops until its draws are accepted, so that it cannot be compiled.
-    _samples_by_rejection: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -15,7 +15,7 @@ def known_equal(first: Tensor, second: Tensor) -> bool:
         return False
     if first.shape != second.shape:
         first, second = torch.broadcast_tensors(first, second)
-    if torch._C._is_alias_of(first, second) and _layout(first) == _layout(second):
+    if torch._C._is_alias_of(first, second) and _layout(first) == _layout(second):  # type: ignore[attr-defined]
         return True
     return first.is_cpu and values_are_readable(first) and torch.equal(first, second)
 

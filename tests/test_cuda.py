@@ -11,7 +11,7 @@ from tensordist.testing import check_distribution
 from tensordist.testing._subject import answer, unvalidated
 from tests.cases import CASES, ORDINARY
 from tests.containers.kinds import KINDS, assert_same
-from tests.families.crossing import each, samples_by_rejection, tensors_of
+from tests.families.crossing import each, tensors_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -77,9 +77,7 @@ def test_hot_paths_never_wait(case):
     d = unvalidated(case.build().float().cuda())
     value = d.sample()
     with no_waiting():
-        results = [d.log_prob(value), d[None][0].log_prob(value)]
-        if not samples_by_rejection(d):
-            results += [d.sample(), answer(d, "rsample")]
+        results = [d.log_prob(value), d[None][0].log_prob(value), d.sample(), answer(d, "rsample")]
     assert all(result.is_cuda for result in tensors_of(results))
 
 

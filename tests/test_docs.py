@@ -170,12 +170,6 @@ def test_the_table_of_families_is_current():
     assert PAGE.read_text(encoding="utf-8") == render(), "run: python -m docs.generate_families"
 
 
-def test_the_list_of_rejection_samplers_is_current():
-    listed = re.findall(r"^- `(\w+)`", section("compile.md", "Samplers that do not compile"), re.MULTILINE)
-    exports = {name: getattr(tensordist, name) for name in tensordist.__all__}
-    assert set(listed) == {name for name, x in exports.items() if getattr(x, "_samples_by_rejection", False)}
-
-
 def test_the_list_of_laws_is_current():
     cells = re.findall(r"^\| (`.*?) \|", section("new-family.md", "Checking it"), re.MULTILINE)
     assert re.findall(r"\w+", " ".join(cells)) == list(LAWS)

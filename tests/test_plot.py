@@ -284,5 +284,5 @@ def test_a_torch_class_of_ones_own_is_refused(ax):
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "tensordist._plot", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'tensordist\[plot\]'"):
+    with pytest.raises(ModuleNotFoundError, match="plot extra"):
         td.Normal(0.0, 1.0).plot()

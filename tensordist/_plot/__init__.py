@@ -12,7 +12,7 @@ try:
     from matplotlib.axes import Axes
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "plot needs matplotlib: pip install 'tensordist[plot]'", name=error.name
+        "plot needs matplotlib; install it, or tensordist's plot extra", name=error.name
     ) from error
 
 from tensordist._plot.curves import Curve, curves_of, legend_of

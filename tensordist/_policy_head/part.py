@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Size, Tensor, nn
 
 from containers.checks import Path, describe
@@ -28,7 +27,7 @@ class Part(nn.Module):
         """The action, and its batch shape."""
         raise NotImplementedError
 
-    def read(self, value: Any, shape: tuple[int, ...]) -> tuple[NDArray[Any], Size]:
+    def read(self, value: Any, shape: tuple[int, ...]) -> tuple[np.ndarray[Any, Any], Size]:
         """Numbers whose shape ends with `shape`, and the batch shape in front of that."""
         if isinstance(value, Tensor):
             value = value.detach().cpu()
@@ -41,7 +40,7 @@ class Part(nn.Module):
             raise ValueError(f"{self.name} takes a shape that ends with {shape}, got {array.shape}")
         return array, Size(array.shape[:ndim])
 
-    def check_range(self, array: NDArray[Any], low: Any, high: Any, whole: bool) -> None:
+    def check_range(self, array: np.ndarray[Any, Any], low: Any, high: Any, whole: bool) -> None:
         holds = (array >= low) & (array <= high)
         if whole and array.dtype.kind == "f":
             holds &= array == np.rint(array)

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.compiler import is_compiling
 
-_LIBRARY = torch.library.Library("tensordist", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("tensordist", "FRAGMENT")
 
 
 def _batched(info: Any, dims: tuple[int | None, ...], *arguments: Tensor) -> tuple[Tensor, int]:
@@ -17,15 +17,15 @@ def _batched(info: Any, dims: tuple[int | None, ...], *arguments: Tensor) -> tup
     return torch.ops.tensordist.binomial(*aligned), 0
 
 
-_LIBRARY.define(  # type: ignore[no-untyped-call]
+_LIBRARY.define(
     "binomial(Tensor total, Tensor chance, Tensor token) -> Tensor", tags=(torch.Tag.nondeterministic_seeded,)
 )
-_LIBRARY.impl(  # type: ignore[no-untyped-call]
+_LIBRARY.impl(
     "binomial",
     lambda total, chance, _: torch.binomial(total, chance).contiguous(),
     "CompositeExplicitAutograd",
 )
-_LIBRARY.impl("binomial", lambda total, chance, _: total.new_empty(total.shape), "Meta")  # type: ignore[no-untyped-call]
+_LIBRARY.impl("binomial", lambda total, chance, _: total.new_empty(total.shape), "Meta")
 torch.library.register_vmap("tensordist::binomial", _batched, lib=_LIBRARY)
 
 

@@ -127,7 +127,7 @@ def table_entropy(probs: Tensor) -> Tensor:
     if not _is_eager() or probs.requires_grad or forward_ad._current_level >= 0:
         return -(probs * probs.clamp_min(least).log()).sum(-1)
     if probs.numel() <= 512:  # The fewest operations, but slow per element.
-        return torch.special.entr(probs).sum(-1)
+        return torch.special.entr(probs).sum(-1)  # type: ignore[no-any-return]
     return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
 
 

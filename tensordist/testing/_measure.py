@@ -81,9 +81,8 @@ def _summed(d: Any, pilot: Tensor, cuts: Tensor) -> Measure:
 
 def _seen_values(d: Any, pilot: Tensor, cuts: Tensor) -> Measure:
     values, counts = pilot.unique(return_counts=True, dim=0 if d.event_shape else None)
-    once = int(
-        (counts == 1).sum()
-    )  # The values seen once tell the mass of those never seen (Good and Turing).
+    # The values seen once tell the mass of those never seen (Good and Turing).
+    once = int((counts == 1).sum())
     error = (once + 8 * math.sqrt(once) + 16) / len(pilot)
     return Measure(values, d.log_prob(values).exp(), cuts, error, is_exact=False)
 
@@ -164,8 +163,10 @@ def _importance_sampled(d: Any, pilot: Tensor, cuts: Tensor, generator: Generato
     free, to_support = _free_coordinates(d.support, pilot)
     free = free[free.isfinite().all(-1)]
     size, df, count = free.shape[1], 5, 4 * len(pilot)
+    if len(free) <= size:
+        raise NotApplicable("the draws fill no volume")
     factor, singular = torch.linalg.cholesky_ex(free.T.cov().view(size, size))
-    if singular or not len(free):
+    if singular:
         raise NotApplicable("the draws fill no volume")
     noise = torch.randn(count, size + df, generator=generator, dtype=torch.float64, device=pilot.device)
     standard = noise[:, :size] * noise[:, size:].square().mean(-1, keepdim=True).rsqrt()

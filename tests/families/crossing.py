@@ -23,8 +23,3 @@ def tensors_of(tree):
 
 def has(d, name, *arguments):
     return answer(d, name, *arguments) is not None
-
-
-def samples_by_rejection(node):
-    inner = (leaf for leaf in node._data.values() if not isinstance(leaf, Tensor))
-    return getattr(node, "_samples_by_rejection", False) or any(map(samples_by_rejection, inner))

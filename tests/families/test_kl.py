@@ -8,6 +8,7 @@ import torch
 import tensordist as td
 from kl_registry.compute import _resolve
 from kl_registry.rules import RULES, registered_pairs
+from tensordist._families.composite.foreign import Foreign
 from tensordist.testing._measure import measure_of
 from tensordist.testing._subject import Subject, answer, unvalidated
 from tests.cases import ORDINARY, PAIRS
@@ -15,7 +16,8 @@ from tests.families.crossing import tensors_of
 
 BUILT = [case.build() for case in ORDINARY if "kl" not in case.without]
 GIVEN = [pair.build() for pair in PAIRS]
-OURS = [(p, q) for p, q in registered_pairs() if p.__module__.startswith("tensordist")]
+# The rows of a foreign class cannot be taken apart, so its rule has a test of its own below.
+OURS = [(p, q) for p, q in registered_pairs() if p.__module__.startswith("tensordist") and p is not Foreign]
 
 
 def operands(p_type, q_type):
@@ -91,3 +93,18 @@ def test_rule(types):
         if divergence.requires_grad:
             (2 * divergence[divergence.isfinite()]).sum().backward()
         assert all(leaf.grad.isfinite().all() for leaf in tensors_of((p, q)) if leaf.grad is not None)
+
+
+def test_wrapped_foreign_classes_keep_their_own_rule():
+    class Waiting(torch.distributions.Distribution):
+        def __init__(self, rate):
+            self.rate = rate
+            super().__init__(rate.shape, validate_args=False)
+
+    @torch.distributions.register_kl(Waiting, Waiting)
+    def rule(p, q):
+        return (p.rate / q.rate).log() + q.rate / p.rate - 1
+
+    rates = torch.tensor([[0.5, 2.0], [1.0, 3.0]]), torch.tensor([[1.0, 1.0], [4.0, 0.1]])
+    want = td.kl_divergence(*(td.Exponential(rate, event_dims=1) for rate in rates))
+    torch.testing.assert_close(td.kl_divergence(*(td.Independent(Waiting(rate), 1) for rate in rates)), want)

@@ -44,6 +44,7 @@ def test_torch_interface(case):
         if hasattr(twin, name):
             assert torch.as_tensor(getattr(d, name)).shape == torch.as_tensor(getattr(twin, name)).shape
     missing = {name for name in dir(twin) if not name.startswith("_")} - set(dir(d))
+    missing.discard("clear_cache")  # Importing Pyro adds this to torch's classes.
     assert missing <= {"base_dist", "transforms"}  # torch builds some families from others, and we do not.
 
 

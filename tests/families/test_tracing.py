@@ -6,7 +6,7 @@ from torch.utils import _pytree
 import tensordist as td
 from tensordist.testing._subject import answer, unvalidated
 from tests.cases import ORDINARY
-from tests.families.crossing import each, samples_by_rejection, tensors_of
+from tests.families.crossing import each, tensors_of
 
 # Compiling is slow, so each family is compiled at its first case.
 ONE_EACH = list({type(case.build()): case for case in reversed(ORDINARY)}.values())[::-1]
@@ -24,7 +24,6 @@ def test_compile(case):
     torch.compiler.reset()
     graphs = []
     row = case.build().float().reshape(-1)[-1]
-    draws_too = not samples_by_rejection(row)
 
     def counting(graph, _):
         graphs.append(graph)
@@ -32,7 +31,7 @@ def test_compile(case):
 
     def work(d, value):
         made = rebuilt(d)
-        return made[1:], made.log_prob(value), made.sample() if draws_too else value
+        return made[1:], made.log_prob(value), made.sample()
 
     compiled = torch.compile(work, backend=counting, fullgraph=True)
     for size in (11, 13, 17, 19):
@@ -54,17 +53,14 @@ def test_vmap(case):
     same, scores = torch.vmap(lambda d, value: (d, d.log_prob(value)))(d, value)
     assert same.shape == d.shape
     torch.testing.assert_close(scores, d.log_prob(value))
-    if not samples_by_rejection(d):
-        assert d.log_prob(torch.vmap(lambda d: d.sample(), randomness="different")(d)).isfinite().all()
+    assert d.log_prob(torch.vmap(lambda d: d.sample(), randomness="different")(d)).isfinite().all()
 
 
 @each(ORDINARY)
 def test_meta_device(case):
     d = unvalidated(case.build())
     value, ghost = _pytree.tree_map(lambda leaf: leaf.to("meta"), d.sample()), d.to("meta")
-    results = [ghost.log_prob(value), answer(ghost, "entropy")]
-    if not samples_by_rejection(d):
-        results += [ghost.sample(), answer(ghost, "rsample")]
+    results = [ghost.log_prob(value), ghost.sample(), answer(ghost, "rsample"), answer(ghost, "entropy")]
     if td.has_kl(d, d):
         results.append(td.kl_divergence(ghost, ghost))
     assert all(result.is_meta for result in tensors_of(results))

@@ -30,12 +30,6 @@ def gradient(output, wrt):
     return torch.autograd.grad(output.sum(), wrt)[0]
 
 
-@pytest.fixture(autouse=True)
-def seeded_and_validating(monkeypatch):
-    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
-    torch.manual_seed(0)
-
-
 def without_third_class(family, first, second):
     """The same law with its third class ruled out in each way, and the logits that it was made from."""
     for third, mask in [(-INF, None), (torch.finfo().min, None), (5.0, flags(1, 1, 0))]:

@@ -16,12 +16,6 @@ import tensordist as T
 from tensordist import Independent, Joint, MixtureSameFamily, TransformedDistribution, has_kl, kl_divergence
 
 
-@pytest.fixture(autouse=True)
-def seeded_and_validating(monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(D.Distribution, "_validate_args", True)
-
-
 def normal(*shape, lib=T):
     return lib.Normal(0.3 * torch.randn(shape).double(), 0.3 + 0.3 * torch.rand(shape).double())
 

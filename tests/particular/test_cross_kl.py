@@ -17,8 +17,10 @@ def torch_pairs():
     families = [kind for kind in exported if inspect.isclass(kind) and issubclass(kind, td.Distribution)]
     # These two rules match many pairs of classes, and then refuse all whose two sides differ in kind.
     same_kind_only = (ExponentialFamily, TransformedDistribution)
+    # Pyro and TorchRL add rules to the same table.
+    own = [pair for pair, rule in _KL_REGISTRY.items() if rule.__module__.startswith("torch.")]
     for p, q in itertools.product(set(families) - {ExponentialFamily}, repeat=2):
-        rules = [(a, b) for a, b in _KL_REGISTRY if issubclass(p, a) and issubclass(q, b)]
+        rules = [(a, b) for a, b in own if issubclass(p, a) and issubclass(q, b)]
         if any(p is q or a not in same_kind_only for a, _ in rules):
             yield p.__name__, q.__name__
 

@@ -15,14 +15,6 @@ FORMS = ["covariance_matrix", "precision_matrix", "scale_tril"]
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 
 
-@pytest.fixture(autouse=True)
-def seeded_and_validated(monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(
-        torch.distributions.Distribution, "_validate_args", True
-    )  # torch.compile turns it off.
-
-
 def normal(*shape):
     return torch.randn(shape, dtype=torch.float64)
 

@@ -52,9 +52,8 @@ class Foreign(HoldsOpaque):
     def __init__(self, held: Distribution) -> None:
         opaque = Opaque(held)
         like = next((tensor for tensor in opaque.tensors() if tensor.is_floating_point()), torch.empty(0))
-        data = {
-            "like": like.new_zeros(()).expand(held.batch_shape)
-        }  # It carries the shape, dtype and device.
+        # This carries the shape, dtype and device.
+        data = {"like": like.new_zeros(()).expand(held.batch_shape)}
         self._store(data, held.batch_shape, None, None, None, None, {"held": opaque})
 
     @property
