@@ -16,6 +16,11 @@ def largest_exponent(like: Tensor) -> float:
     return math.log(torch.finfo(like.dtype).max) - 1e-3
 
 
+def largest_growth(like: Tensor) -> float:
+    """A cap for the argument of expm1, such that log1p undoes it: torch 2.6's is infinite from 1e38 or 1e307."""
+    return largest_exponent(like) - 3
+
+
 def log_survival_at_log_hazard(log_hazard: Tensor) -> Tensor:
     """`-exp(log_hazard)`, with a zero gradient where it overflows."""
     cap = largest_exponent(log_hazard)

@@ -12,11 +12,10 @@ from tensordist.special._quadrature import gauss_legendre
 _ORDER_AND_REACH = {torch.float32: (32, 6.5), torch.float64: (56, 8.5)}
 
 
-def finite_exponent(u: Tensor, symmetric: bool = False) -> Tensor:
+def finite_exponent(u: Tensor) -> Tensor:
     """Clamp to where exp is positive and finite. Clamping exp(u) would send 0 * inf into a gradient."""
     limits = torch.finfo(u.dtype)
-    top = math.log(limits.max) * (1 - limits.eps)
-    return u.clamp(-top if symmetric else math.log(limits.tiny), top)
+    return u.clamp(math.log(limits.tiny), math.log(limits.max) * (1 - limits.eps))
 
 
 def _sign(x: Tensor) -> Tensor:

@@ -292,6 +292,7 @@ def test_delta_is_a_step():
     assert not td.has_kl(td.Delta, td.Normal)
 
 
+@pytest.mark.skipif(not hasattr(torch.distributions, "GeneralizedPareto"), reason="this torch has none")
 def test_generalized_pareto_round_trips_through_torch_in_float32():
     d = td.GeneralizedPareto(1.0, 2.0, torch.tensor([-0.25, 0, 0.5]))
     twin, value = d.to_torch(), torch.tensor(2.0)

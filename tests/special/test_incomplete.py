@@ -97,7 +97,10 @@ def test_the_complement_and_the_logit_keep_digits_that_x_has_lost():
           for name in ("gammaincinv", "gammainccinv")],
         *[(name, [(2, 3, 0), (2, 3, 1), (0.1, 0.1, 0), (2, 3, 1.5), (-1, 3, 0.5), (2, 3, NAN), (2, 3, 0.3)])
           for name in ("betainc", "betaincc", "betaincinv", "betainccinv")],
-        ("betainc", [(0, 3, 0.5), (3, 0, 0.5), (INF, 1, 0.9), (1, INF, 0.1)]),
+        pytest.param(
+            "betainc", [(0, 3, 0.5), (3, 0, 0.5), (INF, 1, 0.9), (1, INF, 0.1)],
+            marks=pytest.mark.skipif(math.isnan(scipy.special.betainc(0, 3, 0.5)), reason="needs SciPy 1.16"),
+        ),
     ],
 )  # fmt: skip
 def test_ends_and_bad_arguments_agree_with_scipy(name, rows):

@@ -11,7 +11,7 @@ from tensordist._in_float64 import in_float64
 from tensordist._support import HALF
 from tensordist.special._elementary import ONE
 from tensordist.special._elementary_integrals import damped_reciprocal_integral
-from tensordist.special._log_hazard import largest_exponent
+from tensordist.special._log_hazard import largest_growth
 from tensordist.special._near_zero import (
     expm1_over,
     log1p_over,
@@ -19,11 +19,6 @@ from tensordist.special._near_zero import (
     magnitude,
     precise_log_ratio,
 )
-
-
-def _largest_growth(like: Tensor) -> float:
-    """A cap on log(1 + c z) of a draw, with room for the draw to be rounded up before it is scored."""
-    return largest_exponent(like) - 1
 
 
 class GeneralizedPareto(Inverted):
@@ -62,14 +57,14 @@ class GeneralizedPareto(Inverted):
         # With no gradient to get right, a concentration too small to matter can stand in for 0.
         concentration = self.concentration.abs().clamp_min_(1e-20).copysign(self.concentration)
         growth = (concentration * self._exponential(shape, generator)).clamp_max_(
-            _largest_growth(concentration)
+            largest_growth(concentration)
         )
         draws = torch.addcmul(self.loc, growth.expm1_().div_(concentration), self.scale)
         return torch.minimum(draws, self._end_and_last()[1])
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         hazard = self._exponential(shape, generator)
-        most = _largest_growth(hazard) / self.concentration.detach().clamp(min=1)
+        most = largest_growth(hazard) / self.concentration.detach().clamp(min=1)
         return self._keep_inside(self._at_hazard(torch.minimum(hazard, most)))
 
     def _keep_inside(self, draws: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist.special._chunked import in_chunks
+from tensordist.special._log_hazard import largest_growth
 from tensordist.special._normal import folded_mean, normal_divergence, normal_entropy, normal_log_density
-from tensordist.special._warped_normal import finite_exponent, symexp, symexp_mean, symexp_stddev, symlog
+from tensordist.special._warped_normal import symexp, symexp_mean, symexp_stddev, symlog
 
 
 class SymLog(WarpedNormal):
@@ -28,7 +29,8 @@ class SymLog(WarpedNormal):
         return symexp(u)
 
     def _warp_inside(self, u: Tensor) -> Tensor:
-        return symexp(finite_exponent(u, symmetric=True))
+        most = largest_growth(u)
+        return symexp(u.clamp(-most, most))
 
     def _unwarp(self, value: Tensor) -> Tensor:
         return symlog(value)
