@@ -86,13 +86,35 @@ def test_a_shared_matrix_has_the_gradients_of_its_copies(kind, batch):
     assert_close(leaf.grad, per_row)
 
 
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, matrix):
+        return matrix.view_as(matrix)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+@pytest.mark.parametrize("batch", [(), (4, 1)], ids=str)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_gradient_of_a_shared_matrix_passes_through_its_views(kind, batch):
+    build, shared = sharing(kind, batch)
+    (expected,) = torch.autograd.grad(everything(build(shared.requires_grad_())), shared)
+    view = Reversed.apply(shared).view(shared.shape)
+    view.retain_grad()
+    everything(build(view)).backward()
+    assert_close((view.grad, shared.grad), (expected, -expected))
+
+
+@pytest.mark.parametrize("as_view", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_shared_matrix_has_second_and_forward_derivatives(form):
+def test_a_shared_matrix_has_second_and_forward_derivatives(form, as_view):
     loc, value = normal(4, 2), normal(4, 2)
 
     def score(root):
         matrix = root.tril() if form == "scale_tril" else root @ root.mT
-        return td.MultivariateNormal(loc, **{form: matrix}).log_prob(value)
+        return td.MultivariateNormal(loc, **{form: matrix[None] if as_view else matrix}).log_prob(value)
 
     root = matrices("scale_tril", size=2).requires_grad_()
     assert torch.autograd.gradcheck(score, root, check_forward_ad=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 from torch.compiler import is_compiling
 
 from tensordist._distribution import TensorDistribution
@@ -43,12 +43,34 @@ def hides_gradients() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def _source(leaf: Tensor) -> Tensor | None:
-    """The tensor of which `leaf` is a plain expansion, so that the sum of its rows' gradients is enough."""
+class _EvenShares(torch.autograd.Function):
+    """The distinct rows of a broadcast leaf. Its rows get equal shares of their gradient, as a view."""
+
+    @staticmethod
+    def forward(ctx: Any, leaf: Tensor, shape: Size) -> Tensor:
+        ctx.shape, ctx.cut = leaf.shape, tuple(map(slice, shape))
+        return leaf[ctx.cut].clone()
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return tangent[ctx.cut].clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return (gradient * (gradient.numel() / ctx.shape.numel())).expand(ctx.shape), None
+
+
+def _with_summed_gradient(leaf: Tensor, rows: Tensor) -> Tensor | None:
+    """`rows`, if `leaf` is a plain expansion, so that the sum of its rows' gradients is enough."""
     if is_compiling() or leaf.grad_fn is None or leaf.grad_fn.name() != "ExpandBackward0":
         return None
-    source = leaf._base
-    return source if source is not None and source.requires_grad and 0 not in source.stride() else None
+    source, step = leaf._base, leaf.grad_fn.next_functions[0][0]
+    if source is None or not source.requires_grad or 0 in source.stride() or not leaf.numel():
+        return None
+    if step is source.grad_fn or getattr(step, "variable", None) is source:
+        return source.as_strided(rows.shape, rows.stride(), rows.storage_offset())
+    # A view in between may have a hook or a backward of its own, which must not be skipped.
+    return cast(Tensor, _EvenShares.apply(leaf, rows.shape))  # type: ignore[no-untyped-call]
 
 
 def _leaves(operands: Sequence[Any]) -> Iterator[Tensor]:
@@ -110,10 +132,9 @@ def _without_repeats(distribution: Parameterized, bypassed: list[Tensor]) -> Par
         if rows is leaf:
             continue
         if needs_gradient(leaf):
-            source = _source(leaf)
-            if source is None:
+            if (summed := _with_summed_gradient(leaf, rows)) is None:
                 continue
-            rows = source.as_strided(rows.shape, rows.stride(), rows.storage_offset())
+            rows = summed
             bypassed.append(leaf)
         data[name], changed = rows, True
     return distribution._new(data, distribution._shape) if changed else distribution
