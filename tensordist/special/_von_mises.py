@@ -80,6 +80,11 @@ def log_density(angle: Tensor, concentration: Tensor) -> Tensor:
     return -energy(angle, concentration) - normaliser(concentration).log()
 
 
+def _log_mass_beyond(angle: Tensor, concentration: Tensor) -> Tensor:
+    arc, height = _reach(angle, concentration)
+    return (arc * height).log() + log_density(angle, concentration)
+
+
 def wrapped(angle: Tensor) -> Tensor:
     """Return the same angle in [-π, π]. Adding π to take a remainder would round a small one away."""
     return (angle - TURN * (angle / TURN).round()).clamp(-math.pi, math.pi)
@@ -105,8 +110,7 @@ def log_cdf(angle: Tensor, concentration: Tensor) -> Tensor:
     """Return the log of `cdf` on the turn from -π to π, -inf before that and 0 after it."""
     is_below, is_above = angle <= -math.pi, angle >= math.pi
     _, is_negative, size = _folded(angle.masked_fill(is_below | is_above, 0))
-    arc, height = _reach(size, concentration)
-    log_tail = (arc * height).log() + log_density(size, concentration)
+    log_tail = _log_mass_beyond(size, concentration)
     inside = torch.where(is_negative, log_tail, torch.log1p(-log_tail.exp()))
     return inside.masked_fill(is_below, -math.inf).masked_fill(is_above, 0)
 
@@ -118,10 +122,14 @@ def quantile(probability: Tensor, concentration: Tensor) -> Tensor:
     log_tail = tail.log()
     angle = _upper_quantile(tail.detach(), concentration.detach())
     # The implicit function theorem gives the gradient, from a Newton step that is not taken.
-    arc, height = _reach(angle, concentration)
-    score = log_density(angle, concentration)
-    step = ((arc * height).log() + score - log_tail) * (log_tail - score).detach().exp()
-    size = torch.where(is_inside, angle + (step - step.detach()), math.pi)
+    log_mass, score = _log_mass_beyond(angle, concentration), log_density(angle, concentration)
+    slope = (log_tail - score).detach().exp()
+    step = (log_mass - log_tail) * slope
+    step = step - step.detach()
+    # What a straight line misses over that step has no first derivative, and completes the second.
+    line = log_mass - step * (score - log_mass).detach().exp()
+    bend = (_log_mass_beyond(angle + step, concentration) - line) * slope
+    size = torch.where(is_inside, angle + step + (bend - bend.detach()), math.pi)
     return torch.where(is_lower, -size, size).masked_fill(
         ~((probability >= 0) & (probability <= 1)), math.nan
     )
