@@ -298,3 +298,15 @@ def test_generalized_pareto_round_trips_through_torch_in_float32():
     twin, value = d.to_torch(), torch.tensor(2.0)
     torch.testing.assert_close(twin.log_survival_function(value), d.log_survival_function(value))
     torch.testing.assert_close(td.from_torch(twin).log_prob(value), twin.log_prob(value))
+
+
+@pytest.mark.parametrize("params", [(2, 0.1), (0.01, 3), (2, 3)], ids=label)
+def test_kumaraswamy_scores_before_rounding_give_the_entropy_and_its_gradient(params):
+    def entropy(a, b):
+        return 1 - 1 / b + (1 - 1 / a) * mp.harmonic(b) - mp.log(a * b)
+
+    leaf = torch.tensor(params, dtype=torch.float32).repeat(20_000, 1).requires_grad_()
+    _, scores = td.Kumaraswamy(*leaf.T).rsample_and_log_prob(generator=torch.Generator().manual_seed(0))
+    terms = -torch.cat((scores.detach()[:, None], *torch.autograd.grad(scores.sum(), leaf)), 1)
+    exact = torch.tensor([float(mp.diff(entropy, params, order)) for order in ((0, 0), (1, 0), (0, 1))])
+    assert ((terms.mean(0) - exact).abs() < 4 * terms.std(0) / len(terms) ** 0.5).all()

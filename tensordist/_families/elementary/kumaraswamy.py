@@ -21,6 +21,9 @@ from tensordist.special._stirling import log_beta
 class Kumaraswamy(TransformedInTorch):
     """The law on [0, 1] whose survival function is (1 - x**concentration1)**concentration0.
 
+    `rsample_and_log_prob` scores draws before they are rounded, so it is exact where a small concentration
+    puts them closer to an end than a float can be.
+
     >>> tensordist.Kumaraswamy(2.0, 2.0).survival(0.5)
     tensor(0.5625)
     """
@@ -30,9 +33,19 @@ class Kumaraswamy(TransformedInTorch):
     _support = constraints.unit_interval
     _log_prob_covers_outside = True
 
-    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+    def _draw_logs(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        """log(x) and log(1 - x**concentration1)."""
         log_complement = self._open_uniform(shape, generator).log() / self.concentration0
-        return self._keep_inside(torch.exp(log1mexp(log_complement) / self.concentration1))
+        return log1mexp(log_complement) / self.concentration1, log_complement
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return self._keep_inside(self._draw_logs(shape, generator)[0].exp())
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        a, b = compact(self.concentration1), compact(self.concentration0)
+        log_draws, log_complement = self._draw_logs(shape, generator)
+        scores = torch.addcmul((a - 1) * log_draws, b - 1, log_complement) + (a.log() + b.log())
+        return self._keep_inside(log_draws.exp()), scores
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
         return draws.clamp(least_positive(draws), 1 - torch.finfo(draws.dtype).eps / 2)
