@@ -140,11 +140,11 @@ def divergence(p: Parameters, q: Parameters) -> Tensor:
     direct = direct + (q_grid.mean_height / p_grid.mean_height).log()
 
     # When q is close to p, p's nodes serve for both, and the normalisers cancel by algebra.
-    is_small = direct < _SMALL_DIVERGENCE
+    is_small = (direct < _SMALL_DIVERGENCE) & ~is_uncovered
     spread = torch.where(is_small[..., None], mean_log_ratio[..., None] - log_ratios, 0.0)
     within = p_grid.expect(spread.expm1() - spread).log1p()
     spill = log_odds(q, p.low).sigmoid() + (-log_odds(q, p.high)).sigmoid()
-    small = within - torch.log1p(-torch.where(is_small & ~is_uncovered, spill, 0.0))
+    small = within - torch.log1p(-torch.where(is_small, spill, 0.0))
     return torch.where(is_small, small, direct).masked_fill(is_uncovered, math.inf)
 
 

@@ -283,3 +283,16 @@ def test_von_mises_score_has_its_gradient_at_any_concentration(concentration):
     with mp.workdps(30):
         want = float(1 - mp.besseli(1, concentration) / mp.besseli(0, concentration))
     assert parameter.grad.item() == pytest.approx(want, rel=1e-4, abs=0)
+
+
+def test_von_mises_quantiles_have_second_derivatives():
+    level = torch.tensor([1e-3, 0.25, 0.5, 0.9], dtype=torch.float64, requires_grad=True)
+    concentration = torch.tensor([0.3, 2, 5, 200], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda p, k: td.VonMises(0.0, k).icdf(p), (level, concentration))
+
+
+def test_an_infinite_truncated_kl_sends_no_nan_through_a_mask():
+    p, q = learned(0.343, 0.205, 0.86, 2.176), learned(1.989, 0.088, -0.81, -0.239)
+    divergence = td.kl_divergence(td.TruncatedNormal(*p), td.TruncatedNormal(*q))
+    assert divergence == math.inf
+    assert torch.stack(torch.autograd.grad(divergence.clamp(max=1), p + q)).tolist() == [0] * 8
