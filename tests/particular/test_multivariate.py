@@ -158,6 +158,15 @@ def test_compiled_gradients_of_a_shared_matrix(form):
     assert_close(torch.autograd.grad(compiled(matrix), matrix), torch.autograd.grad(score(matrix), matrix))
 
 
+@pytest.mark.parametrize("kind", ["normal-scale_tril", "wishart-scale_tril"])
+def test_a_factor_that_is_fitted_by_scores_or_divergences_stays_triangular(kind):
+    (build, own), (_, other) = sharing(kind, ()), sharing(kind, ())
+    p, q = build(own.requires_grad_()), build(other.requires_grad_())
+    (td.kl_divergence(p, q) + q.log_prob(p.sample()) + p.entropy()).sum().backward()
+    assert not own.grad.triu(1).any()
+    assert not other.grad.triu(1).any()
+
+
 def test_low_rank_divergences_build_no_dense_matrix():
     low_rank = td.LowRankMultivariateNormal(normal(200), normal(200, 2), normal(200).exp())
     diagonal = td.Normal(normal(200), normal(200).exp(), event_dims=1)

@@ -52,7 +52,8 @@ class MultivariateNormal(ScaleMatrix, GaussianVector):
 def _multivariate_multivariate(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
     of_p, of_q = p._tril(), Dense(q._tril())
     # Subtracting the factors before the solve keeps the digits of nearly equal ones.
-    spread = of_q.distance((of_p - of_q.factor).mT) + of_q.distance((p.loc - q.loc).unsqueeze(-2))
+    gap = (of_p - of_q.factor).tril()  # A gradient above the diagonal would train a factor out of its shape.
+    spread = of_q.distance(gap.mT) + of_q.distance((p.loc - q.loc).unsqueeze(-2))
     scale_p, scale_q = diagonal(of_p), diagonal(of_q.factor)
     return spread / 2 + (deviance(scale_q, scale_p) / scale_q).sum(-1)
 

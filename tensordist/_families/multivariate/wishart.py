@@ -134,7 +134,7 @@ def _log_volume(size: int) -> float:
 @once_per_matrix
 def _wishart_wishart(p: Wishart, q: Wishart) -> Tensor:
     of_p, of_q = p._tril(), q._tril()
-    mixing = sum_of_squares(solve_rows(of_q, (of_p - of_q).mT).triu(1)) * p.df / 2
+    mixing = sum_of_squares(solve_rows(of_q, (of_p - of_q).tril().mT).triu(1)) * p.df / 2
     # The entries of T that are gamma variables, and then the normal ones.
     (half_index, a), b = p._concentrations(), q._concentrations()[1]
     log_growth = 2 * precise_log_ratio(diagonal(of_p).double(), diagonal(of_q).double())
