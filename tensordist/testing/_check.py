@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,6 +26,7 @@ _OF_THE_WHOLE: tuple[Law, ...] = (
 _OF_EACH_ROW: tuple[Law, ...] = (
     _probability_laws.normalisation,
     _probability_laws.sampler_fit,
+    _probability_laws.independent_rows,
     _probability_laws.moments,
     _probability_laws.entropy,
     _probability_laws.mode,
@@ -33,6 +36,13 @@ _OF_EACH_ROW: tuple[Law, ...] = (
     _gradient_laws.pathwise_gradient,
 )
 LAWS = tuple(law.__name__ for law in _OF_THE_WHOLE + _OF_EACH_ROW)
+
+
+def _place(error: Exception) -> str:
+    """The last line outside torch that the error came through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [frame for frame in frames if Path(torch.__file__).parent not in Path(frame.filename).parents][-1]
+    return f" in {last.name} ({Path(last.filename).name}:{last.lineno})"
 
 
 def _run(law: Law, whole: Subject) -> Outcome:
@@ -48,7 +58,9 @@ def _run(law: Law, whole: Subject) -> Outcome:
     except Broken as complaint:
         return Outcome(law.__name__, "failed", f"{label}{complaint}")
     except Exception as error:  # A family that raises has failed this law, and the others can still run.
-        return Outcome(law.__name__, "failed", f"{label}raised {type(error).__name__}: {error}")
+        return Outcome(
+            law.__name__, "failed", f"{label}raised {type(error).__name__}{_place(error)}: {error}"
+        )
     return Outcome(law.__name__, "passed") if applied else Outcome(law.__name__, "skipped", reason)
 
 
@@ -80,6 +92,10 @@ def check_distribution(
         raise ValueError(f"the batch shape {tuple(d.shape)} has no row to test")
     if num_samples < 1000:
         raise ValueError(f"num_samples must be at least 1000, got {num_samples}")
+    if reference is not None and not hasattr(reference, "logpdf") and not hasattr(reference, "logpmf"):
+        raise TypeError(
+            f"reference must be a frozen SciPy distribution, or have its logpdf or logpmf, got {reference!r}"
+        )
     chosen = [laws] if isinstance(laws, str) else list(laws)
     for name in chosen:
         if name not in LAWS:

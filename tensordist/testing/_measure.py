@@ -19,6 +19,12 @@ _LEVELS = (0.001, 0.01, *(step / 16 for step in range(1, 16)), 0.99, 0.999)
 _WIDEST_SUM = 2_000_000
 
 
+def at_most(points: Tensor, cut: Tensor) -> Tensor:
+    """1 where a coordinate is at most its cut. Vectors get a last column for all at once, to show dependence."""
+    below = points.reshape(len(points), -1) <= cut
+    return (torch.cat([below, below.all(-1, keepdim=True)], -1) if len(cut) > 1 else below).double()
+
+
 @dataclass
 class Measure:
     points: Tensor  # (count, *event_shape)
@@ -30,8 +36,7 @@ class Measure:
     is_exact: bool = True
 
     def mass_below_cuts(self) -> Tensor:
-        coordinates = self.points.reshape(len(self.points), -1)
-        return torch.stack([self.masses @ (coordinates <= cut).double() for cut in self.cuts]) + self.below
+        return torch.stack([self.masses @ at_most(self.points, cut) for cut in self.cuts]) + self.below
 
     def terms(self, values: Tensor) -> Tensor:
         return torch.where(self.masses > 0, self.masses * values, 0)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tensordist._support import bounds
+from tensordist.testing._measure import Measure, at_most
 from tensordist.testing._report import NotApplicable, require, require_close
 from tensordist.testing._subject import Subject, answer
 
@@ -17,12 +19,13 @@ _LOG_ODDS_OF_FALSE_ALARM = 18.0
 
 def normalisation(row: Subject) -> None:
     measure = row.measure
-    total = measure.masses.sum() + measure.below + measure.above
-    require_close("the total mass", total, 1.0, measure.error, "it should be")
+    outside = measure.below + measure.above
+    what = "the total mass" + (f" ({outside:.4g} of it from the cdf's far tails)" if outside > 1e-3 else "")
+    require_close(what, measure.masses.sum() + outside, 1.0, measure.error, "it should be")
 
 
 def sampler_fit(row: Subject) -> None:
-    """The share of draws below each of several quantiles, in each marginal, by Chernoff's bound."""
+    """The share of draws below each of several quantiles, in each marginal and in all at once, by Chernoff's bound."""
     coordinates = row.draws.double().reshape(row.num_samples, -1)
     expected: Any
     try:
@@ -32,15 +35,33 @@ def sampler_fit(row: Subject) -> None:
         expected = None if row.d.event_shape else answer(row.precise, "cdf", cuts)
         if expected is None:
             raise
-    share = torch.stack([(coordinates <= cut).double().mean(0) for cut in cuts])
+    share = torch.stack([at_most(coordinates, cut).mean(0) for cut in cuts])
     nearest = share.clamp(expected - error, expected + error).clamp(1e-15, 1 - 1e-15)
     surprise = torch.xlogy(share, share / nearest) + torch.xlogy(1 - share, (1 - share) / (1 - nearest))
-    worst = int(surprise.argmax())
+    level, column = divmod(int(surprise.argmax()), surprise.shape[1])
+    claim = f"have x[{column}] at most" if row.d.event_shape else "are at most"
+    if column < cuts.shape[1]:
+        claim += f" {cuts[level, column]:.6g}"
+    else:
+        claim = f"are at most [{', '.join(f'{cut:.4g}' for cut in cuts[level])}] in every coordinate"
     require(
         row.num_samples * surprise < _LOG_ODDS_OF_FALSE_ALARM,
-        f"{share.flatten()[worst]:.4f} of the draws are at most {cuts.flatten()[worst]:.6g}, "
-        f"but the density puts {expected.flatten()[worst]:.4f} there",
+        f"{share[level, column]:.4f} of the draws {claim}, but the density puts {expected[level, column]:.4f} there",
     )
+
+
+def independent_rows(row: Subject) -> None:
+    """Two copies of a row share no noise, as they would if the sampler left a shape to broadcasting."""
+    count = max(row.num_samples // 10, 1000)
+    first, second = (
+        row.d.expand(2).sample((count,), generator=row.generator(5)).reshape(count, 2, -1).unbind(1)
+    )
+    cut = first.median(0).values
+    # The median may be the greatest value, which every draw is at most.
+    first, second = (torch.cat([x < cut, x > cut], -1).double() for x in (first, second))
+    covariance = (first * second).mean(0) - first.mean(0) * second.mean(0)
+    slack = 6 * first.std(0) * second.std(0) / math.sqrt(count) + 12 / count
+    require(covariance.abs() <= slack, "two rows' draws are correlated; draw noise of the whole shape")
 
 
 def _require_expectation(
@@ -64,15 +85,32 @@ def _require_expectation(
     require_close(what, claimed[finite], of_draws.mean(0)[finite], slack[finite], "the draws give")
 
 
+def _require_at_least(
+    what: str, claimed: Tensor, measure: Measure | None, integrand: Callable[[Tensor], Tensor], least: Any
+) -> None:
+    """Tails too heavy to integrate only add to a part of the integral, so that part exposes a missing moment."""
+    if measure is not None and math.isfinite(least) and claimed.isfinite():
+        part = measure.terms(integrand(measure.points) - least).sum()
+        require(
+            claimed - least >= part / 2 - 1e-9 * (1 + abs(least)),
+            f"{what} is {claimed:.10g}, but the density integrates to {least + part:.3g} or more",
+        )
+
+
 def moments(row: Subject) -> None:
     d, draws = row.precise, row.draws.double()
     mean, variance = answer(d, "mean"), answer(d, "variance")
+    if mean is None and variance is None:
+        raise NotApplicable("no mean or variance")
+    measure = None if d.event_shape else row.exact_measure
     if mean is None:
-        raise NotApplicable("no mean")
-    points = row.exact_measure.points if row.exact_measure is not None and not d.event_shape else None
-    _require_expectation(row, "the mean", mean, draws, points)
+        mean = draws.mean(0) if measure is None else measure.terms(measure.points).sum()
+    else:
+        _require_expectation(row, "the mean", mean, draws, None if measure is None else measure.points)
+        _require_at_least("the mean", mean, measure, lambda x: x, bounds(d.support)[0])
     if variance is not None and mean.isfinite().all():
-        squares = None if points is None else (points - mean).square()
+        squares = None if measure is None else (measure.points - mean).square()
+        _require_at_least("the variance", variance, measure, lambda x: (x - mean).square(), 0.0)
         _require_expectation(row, "the variance", variance, (draws - mean).square(), squares)
         require_close(
             "stddev", d.stddev, variance.sqrt(), 1e-9 * variance.sqrt(), "the root of the variance is"
@@ -134,8 +172,14 @@ def quantiles(row: Subject) -> None:
     d = row.precise
     levels = row.draws.new_tensor([1e-9, 1e-4, 0.03, 0.26, 0.5, 0.71, 0.95, 1 - 1e-6], dtype=torch.float64)
     found = None if d.event_shape else answer(d, "icdf", levels)
-    if found is None or answer(d, "cdf", found) is None:
-        raise NotApplicable("no cdf and icdf")
+    if found is None:
+        raise NotApplicable("no icdf")
+    if answer(d, "cdf", found) is None:
+        draws, found = row.draws[:, None], found.to(row.draws.dtype)
+        shares = levels.clamp((draws < found).double().mean(0), (draws <= found).double().mean(0))
+        margin = math.sqrt(_LOG_ODDS_OF_FALSE_ALARM / 2 / row.num_samples)  # Hoeffding's bound.
+        require_close("the share of draws below icdf(p)", shares, levels, margin, "p is")
+        return
     levels, found = torch.cat([levels, levels[4:5]]), torch.cat([found.double(), d.median.double()[None]])
     found = found.clamp(-1.7e308, 1.7e308)
     step = 0.5 if d.support.is_discrete else 1e-13 * found.abs() + 1e-300

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensordist.testing._report import NotApplicable, require_close
-from tensordist.testing._subject import Subject, answer, elementwise
+from tensordist.testing._report import NotApplicable, require, require_close
+from tensordist.testing._subject import NO_SUPPORT, Subject, answer, elementwise
 
 _AT_POINTS = {"cdf": "cdf", "survival": "sf", "log_cdf": "logcdf", "log_survival": "logsf"}
 _SUMMARIES = {"mean": "mean", "variance": "var", "entropy": "entropy", "median": "median"}
@@ -52,8 +52,14 @@ def reference(subject: Subject) -> None:
     if subject.reference is None:
         raise NotApplicable("none given")
     d = elementwise(subject.precise)
+    require(d.support is not None, NO_SUPPORT)
     points = d.sample((50,), generator=subject.generator()).double()
-    for name, (got, want) in compared_values(d, subject.reference, points).items():
+    compared = compared_values(d, subject.reference, points)
+    require("log_prob" in compared, "one of it and the reference is discrete, and the other is continuous")
+    # A reference built from the same Python numbers has them before they were rounded to float32.
+    rounding = 0.0 if subject.d.dtype is torch.float64 else 100 * torch.finfo(torch.float32).eps
+    for name, (got, want) in compared.items():
         if name in ("mean", "variance"):  # Whether a missing moment is inf or NaN is a convention.
             got, want = (value.masked_fill(~value.isfinite(), torch.nan) for value in (got, want))
-        require_close(name, got, want, 1e-7 * want.abs() + 1e-10, "the reference gives")
+        slack = (1e-7 + rounding) * want.abs() + 1e-10 + rounding
+        require_close(name, got, want, slack, "the reference gives")

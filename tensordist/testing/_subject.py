@@ -13,9 +13,10 @@ from torch import Generator, Tensor
 from containers.node import Node
 from tensordist._distribution import TensorDistribution
 from tensordist.testing._measure import Measure, measure_of
-from tensordist.testing._report import NotApplicable
+from tensordist.testing._report import Broken, NotApplicable
 
 MOST_ROWS = 8
+NO_SUPPORT = "it declares no _support"
 
 
 def _descendants(node: Node) -> Iterator[Node]:
@@ -96,6 +97,8 @@ class Subject:
                 for name, part in _parts(d)
                 for row in Subject(part, self.num_samples, self.seed, label=f"{self.label}{name}, ").rows
             ]
+        if d.support is None:
+            raise Broken(f"{self.label}{NO_SUPPORT}")
         flat = d.reshape(-1).to(torch.promote_types(d.dtype, torch.float32))
         chosen = torch.linspace(0, len(flat) - 1, min(len(flat), MOST_ROWS)).round().long().tolist()
         return [

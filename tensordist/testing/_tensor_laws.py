@@ -11,7 +11,7 @@ from torch import Tensor
 from containers.tensor_dict import TensorDict
 from tensordist._support import satisfies
 from tensordist.testing._report import require, require_close
-from tensordist.testing._subject import Subject, answer, unvalidated
+from tensordist.testing._subject import NO_SUPPORT, Subject, answer, unvalidated
 
 SUMMARIES = ("mean", "variance", "stddev", "mode", "median", "deterministic_sample")
 
@@ -64,13 +64,17 @@ def own_samples(subject: Subject) -> None:
     require(share == 0, f"{share:.3%} of its own draws have no finite score")
     require_close("the score of sample_and_log_prob", scores, d.log_prob(draws), 0.0, "log_prob gives")
     if isinstance(draws, Tensor):
+        require(d.support is not None, NO_SUPPORT)
         require(satisfies(d.support, draws), f"a draw lies outside the support {d.support}")
     if d.has_rsample:
         draws, scores = d.rsample_and_log_prob((count,), generator=subject.generator())
         require(scores.isfinite() & d.log_prob(draws).isfinite(), "a draw of rsample has no finite score")
     action = answer(d, "deterministic_sample")
     if isinstance(action, Tensor):
-        require(action.isfinite(), "deterministic_sample is not finite")
+        require(
+            action.isfinite(),
+            "deterministic_sample is not finite; where the mean is not, write _deterministic_sample",
+        )
 
 
 def generator(subject: Subject) -> None:
