@@ -42,6 +42,7 @@ def to_tensordict(container: TensorContainer) -> Any:
         for key, leaf in container._data.items()
     }
     if not isinstance(container, TensorDict):
+        # As NonTensorData it would be copied into every row of a replay buffer, which takes seconds.
         entries[_MARK] = tensordict.MetaData(_mark_of(container), batch_size=shape)
     if isinstance(container, TensorDataClass):
         for name, value in container._static.items():

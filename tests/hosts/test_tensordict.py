@@ -133,15 +133,21 @@ def test_their_other_kinds():
     assert td.from_tensordict(lazy)["name"].tolist() == ["0", "1"]
 
 
+@pytest.mark.parametrize("join", [torch.stack, torch.cat])
+def test_static_fields_that_differ_are_refused(join):
+    tasks = ("walk", "run")
+    if "run" not in str(join([tensordict.TensorDict(task=task, batch_size=[1]) for task in tasks]).to_dict()):
+        pytest.skip("this release of tensordict drops the second object itself")
+    with pytest.raises(ValueError, match="key 'task' is static and must agree"):
+        td.from_tensordict(join([td.to_tensordict(decision(task)) for task in tasks]))
+
+
 def test_what_would_be_lost_is_refused():
     one = tensordict.TensorDict(a=torch.zeros(1))
     with pytest.raises(ValueError, match="key 'b' is in only some"):
         td.from_tensordict(tensordict.lazy_stack([one, tensordict.TensorDict(a=torch.zeros(1), b=1)]))
     with pytest.raises(ValueError, match="cannot make whole tensors"):
         td.from_tensordict(tensordict.lazy_stack([one, tensordict.TensorDict(a=torch.zeros(2))]))
-    for join in (torch.stack, torch.cat):
-        with pytest.raises(ValueError, match="key 'task' is static and must agree"):
-            td.from_tensordict(join([td.to_tensordict(decision(task)) for task in ("walk", "run")]))
     with pytest.raises(TypeError, match="to_padded"):
         td.to_tensordict(td.stack_nt([td.TensorDict(a=torch.zeros(n)) for n in (1, 2)]))
     grown = td.to_tensordict(decision()).set("index", torch.zeros(2, 3))
