@@ -25,6 +25,7 @@ from tensordist._families.gamma_beta import InverseGamma, StudentT
 from tensordist._families.gaussian import TruncatedNormal
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._families.multivariate import LogisticNormal
+from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
 
 # They have a `loc` and a `scale`, but changing those does more than shift and stretch the draws.
@@ -240,3 +241,4 @@ def _register_kl_rules() -> None:
 
 
 _register_kl_rules()
+guard_sites()

@@ -1,5 +1,7 @@
 """Pyro's inference on our distributions, against exact answers and the same model in Pyro's classes."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -355,14 +357,38 @@ def test_what_needs_pyros_own_class_is_refused():
         ours.Beta(1.0, 1.0).conjugate_update(dist.Beta(2.0, 2.0))
 
 
-def test_a_bare_distribution_at_an_observed_site_gives_no_wrong_shape():
-    def model(observed):
-        with pyro.plate("data", 6):
-            pyro.sample("x", POSTERIOR, obs=observed)
+def bare_likelihood():
+    mean = pyro.sample("mean", ours.Normal(0.0, 1.0))
+    with pyro.plate("data", 6):  # Pyro's own class would score the one value six times.
+        pyro.sample("x", td.Normal(mean, 1.0), obs=DATA[0])
 
-    elbo = infer.Trace_ELBO(max_plate_nesting=1)
-    assert -elbo.loss(model, lambda observed: None, DATA) == pytest.approx(
-        POSTERIOR.log_prob(DATA).sum().item()
+
+def adapted_guide():
+    with pyro.plate("rows", 3):
+        pyro.sample("z", ours.Normal(0.0, 1.0))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda: poutine.trace(bare_likelihood).get_trace(),
+        lambda: infer.MCMC(infer.NUTS(bare_likelihood), 1, disable_progbar=True).run(),
+        lambda: infer.Trace_ELBO().loss(bare_model, adapted_guide),
+    ],
+    ids=["observed", "nuts", "replayed"],
+)
+def test_a_bare_distribution_fails_where_pyro_draws_nothing(run):
+    with pytest.raises(TypeError, match=r"at site '[xz]'.*to_pyro"):
+        run()
+
+
+def test_a_bare_distribution_fails_before_any_call_of_to_pyro():
+    script = """
+import pyro, torch, tensordist
+with pyro.poutine.trace():
+    pyro.sample("x", tensordist.Normal(0.0, 1.0), obs=torch.zeros(()))
+"""
+    assert (
+        "pass d.to_pyro()"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
-    with pytest.raises(ValueError, match="invalid log_prob shape"):
-        elbo.loss(model, lambda observed: None, DATA[0])
