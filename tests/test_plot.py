@@ -28,9 +28,14 @@ def ax():
     return Figure().subplots()
 
 
+def in_view(line):
+    points, (low, high) = line.get_xydata(), line.axes.get_xlim()
+    return points[(points[:, 0] >= low) & (points[:, 0] <= high)].T
+
+
 def drawn(ax):
-    """The points of each line that has any."""
-    return [line.get_xydata().T for line in ax.lines if len(line.get_xdata())]
+    """The visible points of each line that has any."""
+    return [in_view(line) for line in ax.lines if len(line.get_xdata())]
 
 
 def bars(ax):
@@ -56,7 +61,7 @@ def test_every_family_shows_most_of_its_mass_or_says_why_not(case, ax):
     d.plot(ax=ax)
     areas = [sum(heights) for heights in bars(ax)]
     for line in ax.lines:
-        x, y = line.get_xydata().T
+        x, y = in_view(line)
         if len(x):
             areas.append(
                 y.sum() if line.get_marker() == "o" else np.sum(np.diff(x) * np.minimum(y[1:], y[:-1]))
@@ -286,3 +291,12 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(ModuleNotFoundError, match="plot extra"):
         td.Normal(0.0, 1.0).plot()
+
+
+@pytest.mark.parametrize("kind", ["density", "cdf"])
+def test_curves_reach_both_edges_of_shared_axes(ax, kind):
+    for scale in (1.0, 5.0, 0.5):
+        td.Normal(0.0, scale).plot(kind, ax=ax)
+    low, high = ax.get_xlim()
+    assert -20 < low < -10 and 10 < high < 20
+    assert [x[0] <= low and x[-1] >= high for line in ax.lines if len(x := line.get_xdata())] == [True] * 3

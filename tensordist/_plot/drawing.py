@@ -101,7 +101,12 @@ class Picture:
             low, high = self._span(outline)
             parts += [outline.quantiles, self._spaced(low, high, _GRID // 2, margin=0.3)]
         x = np.unique(np.concatenate(parts))
-        return x[(x >= self.low) & (x <= self.high)]
+        x = x[(x >= self.low) & (x <= self.high)]
+        if self.xlim is not None:
+            return x
+        # It runs on out of view, or it would stop short when another plot widens the axes.
+        far = self._spaced(self.low, self.high, _GRID, margin=8)
+        return np.union1d(x, far[((far < self.low) | (far > self.high)) & (np.abs(far) < 1e150)])
 
     def _cdf(self, outline: Outline, style: dict[str, Any], twin: Any, draws: Array | None) -> None:
         x = self._grid(outline)
@@ -135,7 +140,7 @@ class Picture:
     def _heights(self, outline: Outline, x: Array, y: Array) -> tuple[float, float]:
         """The least and greatest density to keep in view. A pole at an end runs off the top."""
         low, high = self._span(outline).clip(self.low, self.high)
-        usable = np.isfinite(y) & (y > 0)
+        usable = np.isfinite(y) & (y > 0) & (x >= self.low) & (x <= self.high)
         if self.ax.get_yscale() == "log":
             shown = y[usable & ((x >= low) & (x <= high) | (low == high))]
             return (shown.min(), shown.max()) if len(shown) else (1.0, 1.0)
