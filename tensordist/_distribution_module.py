@@ -112,8 +112,9 @@ class _Part(nn.Module):
         return node
 
     def extra_repr(self) -> str:
-        tensors = [*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)]
-        return ", ".join([self._kind.__name__, *(f"{name}={tuple(x.shape)}" for name, x in tensors)])
+        trained = [f"{name}={tuple(x.shape)}" for name, x in self.named_parameters(recurse=False)]
+        fixed = [f"fixed {name}={tuple(x.shape)}" for name, x in self.named_buffers(recurse=False)]
+        return ", ".join([self._kind.__name__, *trained, *fixed])
 
 
 class DistributionModule(_Part):

@@ -304,3 +304,8 @@ def test_functional_call_reaches_the_parameters():
     module = td.DistributionModule(td.Normal(0.0, 1.0))
     entropy = torch.func.grad(lambda free: torch.func.functional_call(module, free, ()).entropy())
     assert entropy({"log_scale": torch.tensor(2.0)})["log_scale"] == pytest.approx(1)
+
+
+def test_the_repr_tells_what_is_trained():
+    module = td.DistributionModule(td.Normal(torch.zeros(3), 1.0), trainable=["loc"])
+    assert repr(module) == "DistributionModule(Normal, loc=(3,), fixed scale=())"
