@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -50,6 +51,12 @@ class _OntoRange(Transform):
         self.closed, self.half_open = self.has_lower & self.has_upper, self.has_lower ^ self.has_upper
         self.lower, self.upper = lower.where(self.has_lower, 0.0), upper.where(self.has_upper, 0.0)
         self.width = torch.where(self.closed, self.upper - self.lower, 1.0)
+
+    def with_cache(self, cache_size: int = 1) -> Transform:
+        """Pyro's messenger guides ask for this."""
+        cached = copy.copy(self)
+        Transform.__init__(cached, cache_size)
+        return cached
 
     def _exponent(self, x: Tensor) -> Tensor:
         return torch.where(self.half_open, torch.where(self.has_lower, x, -x), 0.0)

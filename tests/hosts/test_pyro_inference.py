@@ -140,7 +140,7 @@ def test_auto_normal_finds_the_posterior():
     assert_close((guide.locs.mean, guide.scales.mean), (POSTERIOR.loc, POSTERIOR.scale), rtol=0.02, atol=0)
 
 
-@pytest.mark.parametrize("kind", ["AutoNormal", "AutoDelta", "AutoMultivariateNormal"])
+@pytest.mark.parametrize("kind", ["AutoNormal", "AutoDelta", "AutoMultivariateNormal", "AutoNormalMessenger"])
 def test_automatic_guides_keep_to_bounds_that_may_be_infinite(kind):
     prior = td.TruncatedNormal(
         0.0, 1.0, torch.tensor([1.0, 1.0, -torch.inf]), torch.tensor([2, torch.inf, 0])
