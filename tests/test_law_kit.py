@@ -137,6 +137,12 @@ def test_the_report_says_what_to_mend():
     assert "TypeError in <lambda> (test_law_kit.py:" in str(report)
 
 
+def test_the_kit_does_not_rely_on_the_inverse_that_torchs_identity_has_cached(monkeypatch):
+    monkeypatch.setattr(torch.distributions.identity_transform, "_inv", "what another library's patch left")
+    d = td.MultivariateNormal(torch.zeros(2), torch.eye(2))
+    assert check_distribution(d, laws=["normalisation", "gradients"])
+
+
 def test_a_wrong_part_of_a_joint_is_named():
     joint = td.Joint({"fine": td.Normal(torch.zeros(2), 1.0), "odd": normal("_mode", lambda d, x: x + 1)})
     assert check_distribution(joint, laws=["mode"])["mode"].detail.startswith("odd, row 0")

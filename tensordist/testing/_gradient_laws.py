@@ -13,6 +13,7 @@ from torch.distributions import constraints, transform_to
 from containers.checks import Path
 from containers.node import Node
 from tensordist._support import innermost
+from tensordist.testing._measure import preimage
 from tensordist.testing._report import Broken, NotApplicable, require, require_close
 from tensordist.testing._subject import Subject, answer
 
@@ -35,7 +36,7 @@ def _learnable(node: Node, path: Path = ()) -> Iterator[tuple[Path, Tensor, Any]
 def _curve(d: Any, path: Path, leaf: Tensor, constraint: Any, generator: Generator) -> Curve:
     """A line of valid distributions through `d`, on which one parameter moves. It takes a batch of positions."""
     transform = transform_to(constraint)
-    free = transform.inv(leaf)
+    free = preimage(transform, leaf)
     direction = 0.5 + torch.rand(free.shape, generator=generator, dtype=free.dtype, device=free.device)
     origin = free.masked_fill(~free.isfinite(), 0)
     # A value on the boundary, such as a probability of 0 or an infinite bound, stays there.

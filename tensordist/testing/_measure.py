@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Generator, Tensor
-from torch.distributions import biject_to
+from torch.distributions import biject_to, identity_transform
 
 from tensordist._support import bounds, innermost
 from tensordist.testing._report import NotApplicable
@@ -135,6 +135,12 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[f
     return Measure(points, masses, cuts[:, None], error, *outside or (0.0, 0.0))
 
 
+def preimage(transform: Any, value: Tensor) -> Tensor:
+    """torch shares one identity, and importing TorchRL breaks its inverse if that was ever asked for."""
+    is_identity = getattr(transform, "base_transform", transform) is identity_transform
+    return value if is_identity else transform.inv(value)
+
+
 def _free_coordinates(support: Any, pilot: Tensor) -> tuple[Tensor, Any]:
     """The draws as unconstrained vectors, and the map back, which gives the log of its Jacobian too."""
     if type(innermost(support)).__name__ == "_PositiveDefinite" and pilot.ndim == 3:
@@ -153,7 +159,7 @@ def _free_coordinates(support: Any, pilot: Tensor) -> tuple[Tensor, Any]:
         transform = biject_to(support)
     except NotImplementedError:
         raise NotApplicable(f"no bijection onto {support} to integrate through") from None
-    free_pilot = transform.inv(pilot)
+    free_pilot = preimage(transform, pilot)
 
     def to_support(free: Tensor) -> tuple[Tensor, Tensor]:
         free = free.view(-1, *free_pilot.shape[1:])
