@@ -274,7 +274,7 @@ OPERATIONS = [
 
 
 @pytest.fixture(params=CHAINS)
-def chain(request, seeded_and_validating):
+def chain(request, fixed_settings):
     return CHAINS[request.param]
 
 
@@ -584,3 +584,34 @@ def test_kl_through_unequal_affine_maps_of_a_normal_is_exact(rest):
     want = D.kl_divergence(D.Normal(loc + scale, 2 * scale), D.Normal(-loc - scale / 2, scale)).sum(-1)
     assert_close(divergence(loc, scale), want)
     assert_close(torch.vmap(divergence)(loc, scale), want)
+
+
+def test_the_logit_of_a_uniform_is_logistic_in_its_tails_too():
+    d = TransformedDistribution(T.Uniform(0.0, 1.0), [D.SigmoidTransform().inv, D.AffineTransform(1.0, 2.0)])
+    value = torch.tensor([-400.0, -40.0, 0.0, 40.0, 400.0])
+    assert_close(d.log_prob(value), torch.tensor(stats.logistic(1, 2).logpdf(value)).float())
+    assert d.icdf(torch.tensor([0.0, 1.0])).tolist() == [-math.inf, math.inf]
+
+
+def test_a_reshape_keeps_the_support():
+    base = T.Beta(torch.full((4,), 2.0), 0.3)
+    d = TransformedDistribution(base, D.ReshapeTransform((4,), (2, 2)))
+    assert not d.support.check(torch.full((2, 2), 1.5))
+    assert d.log_prob(torch.full((2, 2), 0.5)).item() == pytest.approx(
+        4 * stats.beta(2, 0.3).logpdf(0.5), 1e-5
+    )
+    assert d.bfloat16().sample_and_log_prob((100,))[1].isfinite().all()
+
+
+def test_a_mixture_of_components_with_values_of_their_own():
+    weights = T.Categorical(torch.tensor([0.25, 0.75]))
+    heads = MixtureSameFamily(weights, T.TwoHot(torch.zeros(2, 3), torch.tensor([0.0, 1.0, 5.0])))
+    with pytest.raises(NotImplementedError, match="entropy"):
+        heads.entropy()
+    assert_close(heads.deterministic_sample, torch.tensor(2.0))
+    assert MixtureSameFamily(weights, T.Binomial(torch.tensor([4, 10]), 0.5)).deterministic_sample == 5
+
+
+def test_a_mixture_refuses_weights_with_an_event():
+    with pytest.raises(ValueError, match="one index"):
+        MixtureSameFamily(T.Categorical(torch.ones(3, 2), event_dims=1), normal(3, 2))

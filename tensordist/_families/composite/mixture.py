@@ -55,6 +55,11 @@ class MixtureSameFamily(Composite):
         if not isinstance(weights, Categorical):
             kind = type(mixture_distribution).__name__
             raise ValueError(f"{_NAME}: mixture_distribution must be a Categorical, got a {kind}")
+        if weights._event_dims:
+            raise MismatchError(
+                f"{_NAME}: mixture_distribution must draw one index, got event shape "
+                f"{tuple(weights.event_shape)}; give event_dims to the mixture itself"
+            )
         parts = as_component(component_distribution, _NAME, "component_distribution")
         if isinstance(parts, Joint):
             raise TypeError(f"{_NAME} cannot mix Joints: its components must draw tensors")
@@ -90,7 +95,10 @@ class MixtureSameFamily(Composite):
 
     @property
     def has_enumerate_support(self) -> bool:  # type: ignore[override]
-        return self._parts.has_enumerate_support and not isinstance(self._parts, Composite)
+        # A family that writes the public method has values that can differ by row, and so by component.
+        parts = self._parts
+        is_shared = type(parts).enumerate_support is TensorDistribution.enumerate_support
+        return is_shared and parts.has_enumerate_support and not isinstance(parts, Composite)
 
     def _family_event_shape(self) -> Size:
         return self._parts.event_shape
@@ -226,7 +234,10 @@ class MixtureSameFamily(Composite):
 
     def _deterministic_sample(self) -> Tensor:
         if self.has_enumerate_support:
-            return self._mode()
+            try:
+                return self._mode()
+            except NotImplementedError:  # Binomials of unequal counts have no common list of values.
+                pass
         return self._picked(self._parts.deterministic_sample, self.mixture_distribution.mode)
 
     def _enumerate_support(self) -> Tensor:

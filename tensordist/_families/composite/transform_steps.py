@@ -136,6 +136,8 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
     if not (is_interval(support) and is_interval(domain) and is_interval(codomain)):
         return codomain, False
     ends = bounds(support)
+    if type(upright(step)) is transforms.ReshapeTransform and not any(isinstance(x, Tensor) for x in ends):
+        return support, True
     open_ended = [
         end is limit or (not isinstance(end, Tensor) and not isinstance(limit, Tensor) and end == limit)
         for end, limit in zip(ends, bounds(domain), strict=True)
@@ -158,9 +160,11 @@ def image(step: Any, support: Any, like: Tensor) -> tuple[Any, bool]:
             continue
         # By the step's own arithmetic, so that rounding takes no draw past the end.
         point = end.detach() if isinstance(end, Tensor) else like.new_full((), end)
-        mapped.append(
-            call_uncached(step, point if is_real(domain) else _clamped(point, *bounds(domain))).detach()
-        )
+        point = point if is_real(domain) else _clamped(point, *bounds(domain))
+        reached = call_uncached(step, point).detach()
+        if type(upright(step)) is transforms.SigmoidTransform:  # torch's stops short of 0, 1 and infinity.
+            reached = reached.masked_fill(point == bounds(domain)[side], bounds(codomain)[side])
+        mapped.append(reached)
     lower, upper = (
         (torch.minimum(*mapped), torch.maximum(*mapped)) if limits is None else mapped[:: sign or 1]
     )
