@@ -61,6 +61,11 @@ class Trials(TensorDistribution):
         given, is_logit = self._given(wide)
         return logsigmoid(-given) if is_logit else log_complement(given)
 
+    def _given_chances(self) -> tuple[Tensor, Tensor] | None:
+        """Those of a success and a failure in float64, unless they would have to come from logits."""
+        given, is_logit = self._given(wide=True)
+        return None if is_logit else (given, 1 - given)
+
     def _log_odds(self, wide: bool = False) -> Tensor:
         given, is_logit = self._given(wide)
         return given if is_logit else log_of(given) - log_complement(given)

@@ -239,3 +239,13 @@ def test_two_compiled_binomial_draws_are_not_merged():
         return (d.sample() - d.sample()) * logits
 
     assert torch.compile(work, fullgraph=True, backend="aot_eager")(torch.ones(50, requires_grad=True)).any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("family", "chance", "count", "slope"),
+    [(td.Binomial, 0.0, 0, -5), (td.Binomial, 1.0, 5, 5), (td.NegativeBinomial, 0.0, 0, -5)],
+)
+def test_a_certain_count_has_the_slope_of_its_closed_form(family, chance, count, slope, dtype):
+    probs = torch.tensor(chance, dtype=dtype, requires_grad=True)
+    assert torch.autograd.grad(family(5, probs).log_prob(count), probs)[0].item() == pytest.approx(slope)

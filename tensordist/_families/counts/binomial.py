@@ -41,8 +41,10 @@ class Binomial(Counts, Trials):
     def _log_prob(self, value: Tensor) -> Tensor:
         if is_plain_float32(value) and not self.total_count.requires_grad:
             return binomial_score(value, self.total_count, *self._given())
-        count, log_success, log_failure = value.double(), self._log_success(True), self._log_failure(True)
-        return binomial_log_mass(count, self.total_count - count, log_success, log_failure).to(value.dtype)
+        count, logs = value.double(), (self._log_success(wide=True), self._log_failure(wide=True))
+        return binomial_log_mass(count, self.total_count - count, *logs, self._given_chances()).to(
+            value.dtype
+        )
 
     def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
         return score_counts(self._log_prob, value, self.total_count)

@@ -49,7 +49,8 @@ class NegativeBinomial(Counts, Trials):
     def _log_prob(self, value: Tensor) -> Tensor:
         if is_plain_float32(value):
             return negative_binomial_score(value, self.total_count, *self._given())
-        return negative_binomial_log_mass(value.double(), *self._wide_parameters()).to(value.dtype)
+        scores = negative_binomial_log_mass(value.double(), *self._wide_parameters(), self._given_chances())
+        return scores.to(value.dtype)
 
     def _wide_parameters(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.total_count.double(), self._log_success(wide=True), self._log_failure(wide=True)
