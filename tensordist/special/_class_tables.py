@@ -18,21 +18,50 @@ def _is_eager() -> bool:
     return not is_compiling() and not torch._C._are_functorch_transforms_active()
 
 
+def _may_overwrite(result: Tensor) -> bool:
+    return not result.requires_grad and _is_eager()
+
+
 def _has_many_short_rows(table: Tensor) -> bool:
     """torch's CPU softmax is not vectorised on rows this short, and is four times faster across them."""
     return table.shape[-1] < 16 and table.is_cpu and not is_compiling() and table.numel() >= 1024
 
 
-def softmax(logits: Tensor) -> Tensor:
+def _has_long_rows(table: Tensor) -> bool:
+    """torch's CPU softmax adds a row up term by term, so a likely class absorbs none of the rare ones after it.
+
+    Over a vocabulary its total is then off by up to 1e-4, and is taken again by `sum`, which adds in pairs.
+    """
+    return table.shape[-1] >= 4096 and table.is_cpu and table.dtype is torch.float32 and not is_compiling()
+
+
+def rough_softmax(logits: Tensor) -> Tensor:
+    """Weights in the right proportions, which is all that a draw needs."""
     if _has_many_short_rows(logits):
         return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
     return logits.softmax(-1)
 
 
+def softmax(logits: Tensor) -> Tensor:
+    probs = rough_softmax(logits)
+    if not _has_long_rows(logits):
+        return probs
+    total = probs.sum(-1, keepdim=True)
+    return probs.div_(total) if _may_overwrite(probs) else probs / total
+
+
 def log_softmax(logits: Tensor) -> Tensor:
     if _has_many_short_rows(logits):
         return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1).contiguous()
-    return logits.log_softmax(-1)
+    if not _has_long_rows(logits):
+        return logits.log_softmax(-1)
+    top = logits.detach().amax(-1, keepdim=True)
+    if not _may_overwrite(logits):
+        shifted = logits - top
+        return shifted - _exp(shifted).sum(-1, keepdim=True).log()
+    # The same bits from one large temporary at a time: a second costs more in fresh pages than the arithmetic.
+    log_total = (logits - top).mul_(_LOG2_E.like(top)).exp2_().sum(-1, keepdim=True).log_()
+    return (logits - top).sub_(log_total)
 
 
 def split_off_infinity(logs: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,7 +125,10 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     else:
         noise = torch.rand((*total.shape[:-1], count), dtype=dtype, device=total.device, generator=generator)
     # Each level is in [0, total), and the first sum strictly above it has grown, so its weight is not zero.
-    return torch.searchsorted(totals, (noise * total).contiguous(), right=True)
+    found = torch.searchsorted(totals, (noise * total).contiguous(), right=True)
+    return found.clamp_max(
+        weights.shape[-1] - 1
+    )  # A row of NaN, such as padding with nothing allowed, has none.
 
 
 def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
@@ -108,7 +140,7 @@ def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tens
     start = draw_along_rows(block_weights, 1, generator) * _BLOCK
     members = start + torch.arange(_BLOCK, device=weights.device)
     within = weights.gather(-1, members.clamp(max=classes - 1)).masked_fill(members >= classes, 0)
-    return (start + draw_along_rows(within, 1, generator)).squeeze(-1)
+    return (start + draw_along_rows(within, 1, generator)).squeeze(-1).clamp_max(classes - 1)
 
 
 def one_hot(index: Tensor, like: Tensor) -> Tensor:
@@ -137,14 +169,12 @@ def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     # Raising p to a share of q that is below rounding changes no term, and keeps q / p finite.
     raised_p = log_p.clamp_min(finite_q - (40 if log_q.dtype is torch.float64 else 20))
     log_ratio = finite_q - raised_p
-    divergence = _times_exp(log_ratio.expm1() - log_ratio, raised_p).sum(-1)
+    p, excess = _exp(raised_p), log_ratio.expm1() - log_ratio
+    divergence = (p.mul_(excess) if _may_overwrite(p) else p * excess).sum(-1)
     largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
     return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
 
 
-def _times_exp(factor: Tensor, x: Tensor) -> Tensor:
-    """`factor * x.exp()`. On a CPU `exp` is twenty times slower where it underflows, as at masked classes."""
-    if is_compiling():
-        return factor * x.exp()
-    power = (x * _LOG2_E.like(x)).exp2_()
-    return power.mul_(factor) if _is_eager() and not power.requires_grad else power * factor
+def _exp(x: Tensor) -> Tensor:
+    """On a CPU `exp` is twenty times slower where it underflows, as at masked classes."""
+    return x.exp() if is_compiling() else (x * _LOG2_E.like(x)).exp2_()

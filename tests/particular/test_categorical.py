@@ -528,3 +528,86 @@ def test_two_hot_kl_matches_bins_by_value():
     p, q = td.TwoHot(torch.zeros(2), tensor(1, 3)), td.TwoHot(torch.zeros(4), tensor(0, 1, 2, 3))
     assert td.kl_divergence(p, q).item() == pytest.approx(math.log(2))
     assert td.kl_divergence(q, p) == INF
+
+
+# Large vocabularies
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_likely_token_does_not_absorb_the_rest_of_a_vocabulary(grad):
+    logits = 3 * torch.randn(2, 200_000, generator=torch.Generator().manual_seed(0))
+    logits[0, 5], logits[1, 7], logits[:, 100:200] = 20.0, 24.0, -INF
+    exact, top = logits.double().requires_grad_(), torch.tensor([5, 7])
+    d, oracle = (
+        td.Categorical(logits=logits.requires_grad_(grad)),
+        torch.distributions.Categorical(logits=exact),
+    )
+    assert_close(d.log_prob(top).double(), oracle.log_prob(top), atol=1e-6, rtol=0)
+    assert_close(d.entropy().double(), oracle.entropy(), atol=2e-6, rtol=0)
+    assert_close(d.probs.double(), oracle.probs, atol=0, rtol=1e-5)
+    assert torch.equal(d.log_prob(top), d.detach().log_prob(top))  # So that PPO's first ratio is 1.
+    assert_close(torch.vmap(lambda row, k: row.log_prob(k))(d, top), d.log_prob(top), atol=1e-6, rtol=0)
+    if grad:
+        for method in (lambda x: x.log_prob(top), lambda x: x.entropy()):
+            want = gradient(method(torch.distributions.Categorical(logits=exact.clamp(min=-1e4))), exact)
+            assert_close(gradient(method(d), logits).double(), want, atol=2e-6, rtol=1e-4)
+
+
+# Code written for torch
+
+
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize(
+    "own", [{"mask": None}, {"mask": flags(0, 0, 1)}, {"mask": tensor(1, 1, 0)}, {"unimix": 0.5}], ids=str
+)
+def test_a_subclass_keeps_its_own_mask_and_unimix(own, before):
+    ((name, value),) = own.items()
+
+    class Head(td.Categorical):
+        def __init__(self, logits):
+            if before:
+                setattr(self, name, value)
+                assert getattr(self, name) is value
+            super().__init__(logits=logits)
+            if not before:
+                setattr(self, name, value)
+
+    d = Head(tensor(0, 1, 2))
+    assert getattr(d, name) is value
+    assert_close(d.probs, tensor(0, 1, 2).softmax(-1))
+
+
+def test_a_mask_that_a_subclass_passes_on_is_a_parameter():
+    class Head(td.Categorical):
+        def __init__(self, logits, mask=None):
+            self.mask = mask
+            super().__init__(logits=logits, mask=mask)
+
+    d = Head(torch.zeros(2), flags(1, 0))
+    assert_close(torch.stack([d, Head(torch.zeros(2))]).probs, tensor([1, 0], [0.5, 0.5]))
+    d.mask = flags(0, 1)
+    assert_close(d.probs, tensor(0, 1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_hand_written_straight_through_draw_is_scored(dtype):
+    logits = torch.randn(200, 5, generator=torch.Generator().manual_seed(0)).to(dtype)
+    d = td.OneHotCategorical(logits=logits, validate_args=False)
+    hard = d.sample()
+    assert torch.equal(d.log_prob(hard + d.probs - d.probs), d.log_prob(hard))
+    assert d.log_prob(0.9 * hard + 0.02).isneginf().all()
+
+
+def test_a_masked_class_leaves_the_stddev_its_gradient():
+    for d, logits in without_third_class(td.OneHotCategorical, 0.0, 1.0):
+        first = tensor(0, 1, grad=True)
+        probs = first.softmax(-1)
+        assert_close(gradient(d.stddev, logits)[:2], gradient((probs * (1 - probs)).sqrt(), first))
+
+
+@pytest.mark.parametrize("classes", [3, 300, 3000])
+def test_a_padding_row_with_nothing_allowed_still_draws_a_class(classes):
+    mask = flags([1], [0]).expand(2, classes)
+    d = td.OneHotCategorical(logits=torch.zeros(2, classes), mask=mask, validate_args=False)
+    for shape in [(), (2,)]:
+        assert (d.sample(shape).sum(-1) == 1).all()

@@ -10,7 +10,7 @@ from kl_registry import register_kl
 from tensordist._families.categorical.class_index import ClassIndex
 from tensordist._families.categorical.classes import WeightedChoice, classes_kl
 from tensordist._support import HALF
-from tensordist.special._class_tables import draw_each_row, log_softmax, softmax, table_entropy
+from tensordist.special._class_tables import draw_each_row, log_softmax, rough_softmax, softmax, table_entropy
 
 _NO_CLASS = -(2**62) - 1  # nll_loss must be given an index to skip. No float rounds to this one.
 
@@ -39,7 +39,7 @@ class Categorical(WeightedChoice, ClassIndex):
         logits = self._bare_logits()
         if logits is None or sample_shape:
             return super().sample(sample_shape, generator)
-        return draw_each_row(softmax(logits.detach() if logits.requires_grad else logits), generator)
+        return draw_each_row(rough_softmax(logits.detach() if logits.requires_grad else logits), generator)
 
     def log_prob(self, value: Any) -> Tensor:
         logits = self._bare_logits()

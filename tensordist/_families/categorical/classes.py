@@ -91,6 +91,11 @@ class OverClasses(TensorDistribution):
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
         return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
 
+    def _stddev(self) -> Tensor:
+        variance = self._variance()
+        certain = variance == 0  # As for a masked class. There a square root has no finite gradient.
+        return variance.masked_fill(certain, 1).sqrt().masked_fill(certain, 0)
+
     def _derive(self, name: str) -> Any:
         if name in ("probs", "logits"):
             return self._summary("_probs" if name == "probs" else "_log_probs")
@@ -108,6 +113,9 @@ class OverClasses(TensorDistribution):
             raise MismatchError(
                 f"{type(self).__name__} needs at least one class, got {tuple(self.param_shape)}"
             )
+        if len(self._data) > 1 and self.__dict__:  # What a subclass set and then passed on is a parameter.
+            for name in self._data:
+                self.__dict__.pop(name, None)
         mask = self._data.get("mask")
         if mask is not None and mask.dtype is not torch.bool:
             raise TypeError(
@@ -149,6 +157,24 @@ class WeightedChoice(OneOfClasses):
     logits: Parameter = logits_parameter()
     mask: Parameter = mask_parameter()
     unimix: Parameter = parameter(constraints.unit_interval, default=0.0, kw_only=True)
+
+    # A subclass written for torch often keeps a `self.mask` or `self.unimix` that it has applied itself, and
+    # whose meaning may be another. Unless it passed them to the constructor, they stay plain attributes.
+
+    def _assign(self, name: str, value: Any) -> None:
+        is_subclass_own = name in ("mask", "unimix") and type(self).__init__ is not WeightedChoice.__init__
+        self._data = getattr(self, "_data", {})  # It may come before the constructor.
+        if is_subclass_own and name not in self._data:
+            self.__dict__[name] = value
+        else:
+            super()._assign(name, value)
+
+    def _derive(self, name: str) -> Any:
+        is_plain = name in ("mask", "unimix") and name in self.__dict__
+        return self.__dict__[name] if is_plain else super()._derive(name)
+
+    def _stored_form(self, name: str) -> Any:
+        return super()._derive(name) if name in ("mask", "unimix") else super()._stored_form(name)
 
 
 def same_classes(p: OverClasses, q: OverClasses) -> None:

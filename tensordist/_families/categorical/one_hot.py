@@ -8,10 +8,12 @@ from typing_extensions import Self
 
 from kl_registry import register_kl
 from tensordist._families.categorical.classes import WeightedChoice, classes_kl, weights_of
+from tensordist._support import HALF
 from tensordist.special._class_tables import complement, draw_classes, one_hot, pick
 
 # A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
-_ONE_HOT_SLACK = 1e-6
+_SLACK = 1e-6
+_HALF_SLACK = {dtype: 4 * torch.finfo(dtype).eps for dtype in HALF}
 
 
 class OneHotCategorical(WeightedChoice):
@@ -22,7 +24,6 @@ class OneHotCategorical(WeightedChoice):
     """
 
     _support = constraints.one_hot
-    _log_prob_covers_outside = True
 
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]
@@ -31,12 +32,16 @@ class OneHotCategorical(WeightedChoice):
         probs = self._probs()
         return one_hot(draw_classes(probs, shape, generator), probs)
 
-    def _log_prob(self, value: Tensor) -> Tensor:
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        is_half = isinstance(given, Tensor) and given.dtype in HALF
+        return self._log_prob(value, _HALF_SLACK[given.dtype] if is_half else _SLACK)
+
+    def _log_prob(self, value: Tensor, slack: float = _SLACK) -> Tensor:
         self._check_length(value)
         value = value.detach()
         peak, index = value.max(-1)
         flaw = (peak - 1).abs() + (value.abs().sum(-1) - 1).abs()
-        return torch.where(flaw < _ONE_HOT_SLACK, pick(self._log_probs(), index), flaw.clamp(max=-math.inf))
+        return torch.where(flaw < slack, pick(self._log_probs(), index), flaw.clamp(max=-math.inf))
 
     def _enumerate_support(self) -> Tensor:
         return torch.eye(self._num_events, dtype=self.dtype, device=self._table.device)
