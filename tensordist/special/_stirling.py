@@ -86,14 +86,6 @@ def deviance(x: Tensor, mean: Tensor, difference: Tensor | None = None) -> Tenso
     return torch.where(has_zero, at_zero, torch.where(square < 0.0625, near, far))
 
 
-def lgamma_difference(x: Tensor, step: Tensor) -> Tensor:
-    """`lgamma(x + step) - lgamma(x)` for x > 0 and x + step > 0, however far x exceeds the step."""
-    end = x + step
-    is_short = step.abs() < 0.5 * x
-    growth = torch.where(is_short, torch.log1p(torch.where(is_short, step, 0.0) / x), log_ratio(end, x))
-    return (x - 0.5) * growth + step * (end.log() - 1) + (stirling_remainder(end) - stirling_remainder(x))
-
-
 def beta_remainder(a: Tensor, b: Tensor) -> Tensor:
     """`log B(a, b) - a log(a / n) - b log(b / n)` with n = a + b, which is only of the size of `log(n)`."""
     sizes = torch.stack(torch.broadcast_tensors(a, b, a + b))

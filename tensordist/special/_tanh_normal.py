@@ -10,6 +10,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist.special._near_zero import magnitude
 from tensordist.special._normal import SQRT_HALF, folded_mean, normal_cdf
 
 _WIDE_SCALE = 1.0
@@ -62,14 +63,14 @@ def tanh_normal_entropy(loc: Tensor, scale: Tensor) -> Tensor:
 
 def tanh_normal_variance(loc: Tensor, scale: Tensor) -> Tensor:
     """Return Var[tanh U], to full relative precision even when tanh U is all but constant."""
-    is_wide, centre, narrow_scale, wide_scale = _split(torch.where(loc < 0, -loc, loc), scale)
+    is_wide, centre, narrow_scale, wide_scale = _split(magnitude(loc), scale)
     return torch.where(is_wide, _wide_variance(centre, wide_scale), _narrow_variance(centre, narrow_scale))
 
 
 def tanh_normal_peak(loc: Tensor, scale: Tensor) -> Tensor:
     """Return the u whose tanh is the mode: the root of u = loc + 2 scale² tanh u on loc's side."""
     saturated = 1e3
-    shift = torch.where(loc < 0, -loc, loc).clamp(max=saturated)
+    shift = magnitude(loc).clamp(max=saturated)
     gain = 2 * scale.clamp(max=math.sqrt(saturated)).square()
     # The equation is convex, and this start is close to its root even at gain 1, where that is triple.
     u = ((3 * gain * (gain - 1).relu()).sqrt() + (3 * shift).pow(1 / 3)).detach()

@@ -38,11 +38,6 @@ CASES = {
     ),
     "deviance": (lambda x, m: x * mp.log(x / m) + m - x, PAIRS + CLOSE_PAIRS, lambda x, m: 1e-30),
     "log_beta": (lambda a, b: mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b), PAIRS, lambda a, b: 3),
-    "lgamma_difference": (
-        lambda x, step: mp.loggamma(x + step) - mp.loggamma(x),
-        [*PAIRS, (1e7, -0.5), (3.0, -2.5)],
-        lambda x, step: 3,
-    ),
     "log_gamma_kernel": (
         lambda a, x: a * mp.log(x) - x - mp.loggamma(a),
         PAIRS + CLOSE_PAIRS,

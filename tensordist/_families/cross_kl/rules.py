@@ -30,6 +30,7 @@ from tensordist._families.gaussian import Normal
 from tensordist._in_float64 import in_float64
 from tensordist._support import bounds, interior_point
 from tensordist.special._elementary_integrals import mean_log_power_gap
+from tensordist.special._normal import folded_mean
 from tensordist.special._stirling import log_beta
 
 Formula = Callable[[Any, Any], Tensor]
@@ -121,6 +122,4 @@ def _kumaraswamy_beta(p: Kumaraswamy, q: Beta) -> Tensor:
 @register_kl(Normal, Laplace)
 @in_float64
 def _normal_laplace(p: Normal, q: Laplace) -> Tensor:
-    z = (p.loc - q.loc) / (math.sqrt(2) * p.scale)
-    mean_distance = (p.loc - q.loc) * z.erf() + math.sqrt(2 / math.pi) * p.scale * torch.exp(-z.square())
-    return mean_distance / q.scale + torch.log(2 * q.scale) - p._entropy()
+    return folded_mean(p.loc - q.loc, p.scale) / q.scale + torch.log(2 * q.scale) - p._entropy()
