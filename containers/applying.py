@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from typing_extensions import Self
 
@@ -84,7 +85,7 @@ class Applying(Node):
                     data[key] = self._convert(data[key], place)
                     check_fit(data[key], self._shape, None, place)
             else:
-                data[key] = leaf._move(lambda rows: rows, leaf._shape, len(leaf._shape))
+                data[key] = leaf._move(torch.clone, leaf._shape, len(leaf._shape))
         new = self._new(data, self._shape)
         if not keep_shape:
             rebuild(new, [len(leaf.shape) - len(self._shape) for leaf in self._data.values()])

@@ -10,10 +10,7 @@ from typing_extensions import Self
 
 from containers.checks import DeviceLike, as_device
 from containers.node import Node
-
-
-def unchanged(tensor: Tensor) -> Tensor:
-    return tensor
+from containers.views import is_broadcast, unchanged, with_own_rows
 
 
 class Casting(Node):
@@ -45,7 +42,10 @@ class Casting(Node):
 
         if dtype is not None and not floats_only:
             self._check_castable(dtype)
-        return self._cast(convert, place)
+        new = self._cast(convert, place)
+        if options.get("copy") or (place is not None and self.device not in (place, None)):
+            new._part_from_source()
+        return new
 
     def _check_castable(self, dtype: torch.dtype) -> None:
         """Refuse a type that is not floating if any part, such as a distribution, needs one."""
@@ -78,12 +78,23 @@ class Casting(Node):
         return self._move(lambda leaf: leaf.contiguous(), self._shape, len(self._shape))
 
     def pin_memory(self) -> Self:
-        return self._cast(lambda leaf: leaf.contiguous().pin_memory())
+        new = self._cast(lambda leaf: leaf.contiguous().pin_memory())
+        new._part_from_source()
+        return new
 
     def share_memory_(self) -> Self:
+        """Move every tensor to shared memory. A broadcast one gets its own rows, so that writes stay shared."""
+        self._give_own_rows()
         for _, tensor in self._tensors():
             tensor.share_memory_()
         return self
+
+    def _give_own_rows(self) -> None:
+        for key, leaf in self._data.items():
+            if isinstance(leaf, Casting):
+                leaf._give_own_rows()
+            elif isinstance(leaf, Tensor) and is_broadcast(leaf):
+                self._data[key] = with_own_rows(leaf)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Set `requires_grad` on every floating tensor."""

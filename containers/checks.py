@@ -58,6 +58,18 @@ def as_device(device: DeviceLike) -> torch.device:
     return torch.empty(0, device=device).device
 
 
+def as_element(number: Any, leaf: torch.Tensor, path: Path) -> torch.Tensor:
+    """A number as a 0-d tensor like `leaf`, which must be able to hold it."""
+    try:
+        if isinstance(number, float) and not (leaf.is_floating_point() or leaf.is_complex()):
+            if not number.is_integer():
+                raise RuntimeError(f"{leaf.dtype} cannot hold {number}")
+            number = int(number)
+        return leaf.new_full((), number)
+    except (RuntimeError, OverflowError) as error:
+        raise MismatchError(f"{describe(path)}: {error}") from None
+
+
 def check_fit(leaf: Any, shape: torch.Size, device: torch.device | None, path: Path) -> None:
     if leaf.shape[: len(shape)] != shape and _switch.checking:
         raise MismatchError(

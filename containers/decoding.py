@@ -166,5 +166,5 @@ class Decoder:
             self._placed[name, device] = stored.to(device=device, copy=self._copy or not aligned)
         tensor = self._placed[name, device]
         if dtype is not None:
-            tensor = torch.view_as_complex(tensor) if dtype.is_complex else tensor.view(dtype)
+            tensor = tensor.view(dtype).squeeze(-1) if dtype.is_complex else tensor.view(dtype)
         return tensor.expand(record["expand"]) if "expand" in record else tensor

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Size, Tensor
+from torch.distributions import Distribution
 
-from containers.checks import MismatchError, Path, describe
+from containers.checks import MismatchError, Path, as_element, describe
 from containers.joining import stack
 from containers.node import Node
 from containers.non_tensor import NonTensorData, unpack
@@ -25,8 +26,22 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, _NUMBERS)
 
 
+def _first_item(value: Any) -> Any:
+    while isinstance(value, list) and value:
+        value = value[0]
+    return value
+
+
+def is_list_of_containers(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(x, Node) or is_list_of_containers(x) for x in value)
+
+
+def _stacked(value: Any) -> Any:
+    return stack([_stacked(item) for item in value]) if isinstance(value, list) else value
+
+
 def _as_tensor(value: Any, device: torch.device | None) -> Tensor:
-    if isinstance(value, list) and value and isinstance(value[0], (Tensor, np.ndarray)):
+    if isinstance(value, list) and isinstance(_first_item(value), (Tensor, np.ndarray)):
         return torch.stack([_as_tensor(item, device) for item in value])
     if isinstance(value, np.ndarray) and (
         not value.flags.writeable or any(step < 0 for step in value.strides)
@@ -44,8 +59,8 @@ def as_leaf(value: Any, shape: Size, device: torch.device | None, path: Path) ->
     try:
         if _is_numeric(value):
             return _as_tensor(value, device)
-        if isinstance(value, list) and all(isinstance(item, Node) for item in value):
-            return stack(value)
+        if is_list_of_containers(value):
+            return _stacked(value)
     except (ValueError, TypeError, RuntimeError, RecursionError) as error:
         raise MismatchError(
             f"{describe(path)}: cannot make one tensor of this {type(value).__name__} ({error}); "
@@ -53,21 +68,37 @@ def as_leaf(value: Any, shape: Size, device: torch.device | None, path: Path) ->
         ) from None
     if isinstance(value, (list, np.ndarray)):
         return unpack(value, shape, path)
+    if shape and isinstance(value, Distribution) and value.batch_shape:
+        raise TypeError(
+            f"{describe(path)}: the rows of torch's {type(value).__name__} cannot follow the batch; convert it "
+            "with tensordist.from_torch, or share it as NonTensorData(d)"
+        )
     return NonTensorData(value, shape)
 
 
 def as_source(target: Node, value: Mapping[str, Any], shape: Size, ndim: int, path: Path = ()) -> Any:
     """A dict that is assigned to rows of `shape`, as a container like `target`, whose first `ndim` it indexes."""
     shape, data = shape + target._shape[ndim:], {}
-    for key, entry in value.items():
+    for key, entry in _nested(value).items():
         leaf, place = target._data.get(key), (*path, key)
         if isinstance(leaf, NonTensorData) and not isinstance(entry, Node):
-            data[key] = leaf._as_source(entry, shape).expand(shape)
+            data[key] = leaf._as_source(entry, shape, place).expand(shape)
         elif isinstance(leaf, Node) and isinstance(entry, Mapping):
             data[key] = as_source(leaf, entry, shape, len(target._shape), place)
         else:
             data[key] = _spread(entry, leaf, shape, len(target._shape), place)
     return target._new(data, shape)
+
+
+def _nested(table: Mapping[Any, Any]) -> Mapping[str, Any]:
+    """With the first name of each tuple key as a dict of the rest."""
+    if not any(isinstance(key, tuple) for key in table):
+        return table
+    nested = {key: entry for key, entry in table.items() if not isinstance(key, tuple)}
+    for key, entry in table.items():
+        if isinstance(key, tuple):
+            nested[key[0]] = {**nested.get(key[0], {}), key[1:]: entry} if key[1:] else entry
+    return nested
 
 
 def _spread(entry: Any, leaf: Any, shape: Size, ndim: int, path: Path) -> Any:
@@ -77,6 +108,11 @@ def _spread(entry: Any, leaf: Any, shape: Size, ndim: int, path: Path) -> Any:
         return made
     if isinstance(leaf, Tensor) and leaf.dtype is torch.float64 and _is_python_numbers(entry):
         made = torch.tensor(entry, dtype=torch.float64)  # Not by way of float32, which would lose digits.
+    elif (
+        isinstance(leaf, Tensor) and _is_python_numbers(entry) and made.dtype is torch.int64 and made.numel()
+    ):
+        for extreme in (entry,) if isinstance(entry, int) else (int(made.min()), int(made.max())):
+            as_element(extreme, leaf, path)
     full = shape + leaf.shape[ndim:]
     try:
         return made if made.shape == full else made.expand(full)

@@ -32,6 +32,10 @@ class Indexing(ShapeOps):
     def __bool__(self) -> bool:
         return True
 
+    def __contains__(self, key: object) -> bool:
+        # Python would compare it with each row, and always answer False.
+        raise TypeError(f"`in` is not defined for a {type(self).__name__}; for objects, search tolist()")
+
     def __getitem__(self, index: Any) -> Self:
         shape, kind = self._shape, type(index)
         if shape and not is_compiling():

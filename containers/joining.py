@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Size, Tensor
 
-from containers.checks import MismatchError
+from containers.checks import MismatchError, Path, as_element
 from containers.node import Node
 from containers.shape_ops import ShapeOps
 
@@ -79,15 +79,15 @@ def cat(tensors: Sequence[C], dim: int = 0) -> C:
     return items[0]._join(join, items, joined, len(shape), ())  # type: ignore[no-any-return]
 
 
-def _filled_like(container: Node, number: Any) -> Any:
+def _filled_like(container: Node, number: Any, path: Path = ()) -> Any:
     if not isinstance(number, (bool, int, float)) or not container._takes_numbers():
         raise MismatchError(
             f"cannot choose between a {type(container).__name__} and a {type(number).__name__}"
         )
     data = {
-        key: leaf.new_full((), number).expand(leaf.shape)
+        key: as_element(number, leaf, (*path, key)).expand(leaf.shape)
         if isinstance(leaf, Tensor)
-        else _filled_like(leaf, number)
+        else _filled_like(leaf, number, (*path, key))
         for key, leaf in container._data.items()
     }
     return container._new(data, container._shape)

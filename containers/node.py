@@ -113,9 +113,15 @@ class Node:
         new = self._new(data, self._shape)
         if device is not None:
             new._device = device
-        elif not is_compiling():
+        if not is_compiling():
             new._origin = origin(self, fn)
         return new
+
+    def _part_from_source(self) -> None:
+        """Stop sharing what a cast leaves shared, in a result whose tensors were all copied."""
+        for leaf in self._data.values():
+            if isinstance(leaf, Node):
+                leaf._part_from_source()
 
     def _join(
         self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
@@ -185,7 +191,7 @@ class Node:
             if isinstance(leaf, Tensor):
                 write.add_tensor(self, key, leaf, value, (*path, key))
             else:
-                leaf._plan_write(write, value, (*path, key))
+                write.distinct(self, key, leaf, (*path, key))._plan_write(write, value, (*path, key))
 
     def _takes_numbers(self) -> bool:
         """Whether one number can stand for every element, as in `c[0] = 0`."""

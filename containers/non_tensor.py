@@ -10,6 +10,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from containers.checks import MismatchError, Path, as_shape, describe
 from containers.container import TensorContainer, searchable
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.storable import unbroadcast
-from containers.views import is_broadcast, same_memory, views_of_fresh_rows
+from containers.views import is_broadcast, origin, same_memory, views_of_fresh_rows
 
 Pool = np.ndarray[Any, np.dtype[np.object_]]
 
@@ -39,7 +40,11 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _as_list(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind in "mM":  # `tolist` turns the finer times into ints.
+        return list(value) if value.ndim else value[()]
+    return value.tolist()
 
 
 def unpack(nested: Any, shape: Size, path: Path = ()) -> NonTensorData:
@@ -84,11 +89,12 @@ class NonTensorData(TensorContainer):
     ['b', 'a', 'c', 'c']
     """
 
-    __slots__ = ("_pool", "_rows", "_shared")
+    __slots__ = ("_pool", "_rows", "_shared", "_spread_from")
 
     _shared: Any
     _pool: Pool | None
     _rows: Tensor | None
+    _spread_from: Any  # A weak reference to the pool that a write left, where older views still look.
 
     def __init__(
         self, data: Any, shape: Sequence[int] | None = None, *, batch_size: Sequence[int] | None = None
@@ -171,21 +177,23 @@ class NonTensorData(TensorContainer):
         new._shared, new._pool, new._rows = None, pool, _row_numbers(shape) if rows is None else rows
         return new
 
-    def _with_rows(self, rows: Tensor) -> Self:
+    def _with_rows(self, rows: Tensor, fn: Any, piece: int | None = None) -> Self:
         pool, own = self._pool_and_rows()
-        if same_memory(rows, own):
-            return self._pooled(pool, rows.shape, rows)
-        return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
+        if not same_memory(rows, own):
+            return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
+        view = self._pooled(pool, rows.shape, rows)
+        view._origin = origin(self, fn, piece)
+        return view
 
     def _move(self, fn: TensorFn, shape: Size, ndim: int) -> Self:
         if self._rows is None:
             return super()._move(fn, shape, ndim)
-        return self._with_rows(fn(self._rows))
+        return self._with_rows(fn(self._rows), fn)
 
     def _scatter(self, fn: Callable[[Tensor], Sequence[Tensor]], shapes: list[Size], ndim: int) -> list[Self]:
         if self._rows is None:
             return super()._scatter(fn, shapes, ndim)
-        return [self._with_rows(rows) for rows in fn(self._rows)]
+        return [self._with_rows(rows, fn, piece) for piece, rows in enumerate(fn(self._rows))]
 
     def _join(
         self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
@@ -199,35 +207,51 @@ class NonTensorData(TensorContainer):
         rows = fn([part.view(item._shape) for part, item in zip(numbers, items, strict=True)])
         return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
 
-    def _as_source(self, value: Any, shape: Size) -> Any:
+    def _part_from_source(self) -> None:
+        if self._pool is not None:
+            self._pool, self._rows = self._objects(), _row_numbers(self._shape)
+        self._origin = None
+
+    def _as_source(self, value: Any, shape: Size, path: Path = ()) -> Any:
         if isinstance(value, Node):
             return value
-        return unpack(value, shape) if _is_sequence(value) else NonTensorData(value)
+        return unpack(value, shape, path) if _is_sequence(value) else NonTensorData(value)
 
     def _plan_write(self, write: Any, source: Any, path: Path) -> None:
         check_alike(self, write.ndim, source, write.source_ndim, path)
-        if self._pool is None and source._pool is None and source._shared is self._shared:
+        views = views_of_fresh_rows(self, write.whole, self._lacks_rows_of, NonTensorData._own_rows)
+        oldest = views[0][0] if views else self
+        if oldest._pool is None and source._pool is None and source._shared is oldest._shared:
             return
-        pool, rows = self._pool_and_rows()
-        views = views_of_fresh_rows(
-            self,
-            write.whole,
-            lambda parent: self._pool is None and parent._pool is None and parent._shared is self._shared,
-            lambda parent: _row_numbers(parent._shape),
-        )
-        if views:
-            pool, rows = views[0][0]._objects(), views[-1][1]
-        elif self._pool is None or is_broadcast(rows):
-            pool, rows = self._objects(), _row_numbers(self._shape)
-        targets = write.rows.read(rows)
+        (pool, rows), before = oldest._pool_and_rows(), oldest._pool
+        if oldest._stores_rows_once() or (not views and write.seen_before(id(pool))):
+            pool, rows = oldest._objects(), _row_numbers(oldest._shape)
+        targets = write.rows.read(views[-1][1] if views else rows)
         positions, objects = targets.reshape(-1).numpy(), source.expand(targets.shape)._objects()
 
         def store() -> None:
             pool[positions] = objects
+            if before is not None and before is not pool:
+                oldest._spread_from = ref(before)
             for node, numbers in views or [(self, rows)]:
                 node._shared, node._pool, node._rows = None, pool, numbers
 
         write.add_step(store)
+
+    def _stores_rows_once(self) -> bool:
+        return self._rows is None or is_broadcast(self._rows)
+
+    def _own_rows(self) -> Tensor:
+        """The row numbers that this has once it is written to."""
+        return _row_numbers(self._shape) if self._rows is None or is_broadcast(self._rows) else self._rows
+
+    def _lacks_rows_of(self, parent: NonTensorData) -> bool:
+        """Whether the parent of this view stores its objects once, or did when the view was taken."""
+        if self._pool is None:
+            return parent._pool is not None or parent._shared is self._shared
+        if parent._pool is self._pool:
+            return parent._stores_rows_once()
+        return hasattr(parent, "_spread_from") and parent._spread_from() is self._pool
 
     def _has_keys(self) -> bool:
         return False
@@ -240,6 +264,9 @@ class NonTensorData(TensorContainer):
 
     def _set_extra_state(self, state: Any) -> None:
         self._shared, self._pool, self._rows = state.shared, state.pool, state.rows
+        if state.pool is not None:  # The map may have copied the tensors beside these objects.
+            numbers = state.rows.reshape(-1).numpy()
+            self._pool, self._rows = state.pool[numbers], _row_numbers(state.rows.shape)
 
     def _saved_state(self) -> dict[str, Any]:
         if self._pool is None or self._rows is None:

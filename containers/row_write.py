@@ -10,11 +10,23 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from containers.checks import MismatchError, Path, describe
+from containers.checks import MismatchError, Path, as_element, describe
 from containers.node import Node, check_alike
 from containers.row_index import RowIndex
 from containers.shape_ops import ShapeOps
-from containers.views import is_broadcast, views_of_fresh_rows
+from containers.views import (
+    has_moved_on,
+    is_broadcast,
+    is_view,
+    parent_of,
+    same_memory,
+    serves_other_views,
+    views_of_fresh_rows,
+    with_own_rows,
+)
+
+# torch cannot write to these by an index tensor.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def _has_address() -> bool:
@@ -33,6 +45,42 @@ def _check_writable(leaf: Tensor, value: Any, path: Path) -> None:
         autograd = torch._C._autograd
         if base is not None and autograd._get_creation_meta(leaf) != autograd.CreationMeta.DEFAULT:
             raise RuntimeError(f"{describe(path)} is a view that autograd forbids writing to; clone it first")
+
+
+def _converted(value: Any, leaf: Tensor, path: Path) -> Tensor:
+    if not isinstance(value, Tensor):
+        return as_element(value, leaf, path)
+    if value.dtype == leaf.dtype and value.device == leaf.device:
+        return value
+    try:
+        if (value.is_floating_point() or value.is_complex()) and not torch.can_cast(value.dtype, leaf.dtype):
+            raise RuntimeError(f"expected dtype {leaf.dtype}, got {value.dtype}; cast it first")
+        return value.to(leaf.device, leaf.dtype)
+    except RuntimeError as error:
+        raise MismatchError(f"{describe(path)}: {error}") from None
+
+
+def _rows_for_parents(whole: Node, owner: Node, key: str, leaf: Tensor, is_twin: bool) -> list[Any]:
+    """The parents of a view that store the leaf's rows once, or did when it was taken, each with its rows."""
+    mine, is_stale = owner._data.get(key), False
+
+    def needs_rows(parent: Node) -> bool:
+        theirs = parent._data.get(key)
+        if not isinstance(theirs, Tensor):
+            return theirs is None and mine is None  # A default, which neither stores.
+        return is_broadcast(theirs) or has_moved_on(theirs, mine) or (is_twin and same_memory(theirs, leaf))
+
+    def fresh(parent: Any) -> Tensor:
+        nonlocal is_stale
+        theirs: Tensor = parent._data[key] if key in parent._data else parent._stored_form(key)
+        is_stale = has_moved_on(theirs, mine)
+        return theirs if is_stale else with_own_rows(theirs)
+
+    views = views_of_fresh_rows(owner, whole, needs_rows, fresh)
+    if not views or is_stale or has_moved_on(views[0][1], leaf) or leaf.is_meta:
+        return views
+    # Either `view` had to copy the broadcast leaf, or the user has put another in its place.
+    return views if torch.equal(views[-1][1], leaf) else []
 
 
 class RowWrite:
@@ -68,60 +116,43 @@ class RowWrite:
     def add_tensor(self, owner: Node, key: str, leaf: Tensor, value: Any, path: Path) -> None:
         if isinstance(value, (Tensor, Node)):
             check_alike(leaf, self.ndim, value, self.source_ndim, path)
-        value = self._converted(value, leaf, path)
-        if views := self._rows_for_parents(owner, key, leaf):
-            leaf = views.pop()[1]
-            self.add_step(lambda: [parent._data.update({key: rows}) for parent, rows in views])
-        elif is_broadcast(leaf) or self._seen_before(leaf):
-            leaf = leaf.clone(memory_format=torch.contiguous_format)
+        value = _converted(value, leaf, path)
+        if not _has_address():
+            leaf = with_own_rows(leaf) if is_broadcast(leaf) else leaf
+        else:
+            # As in `Beta(c, c)`, where one write would undo the other.
+            is_twin = self.seen_before(leaf.data_ptr())
+            if views := _rows_for_parents(self.whole, owner, key, leaf, is_twin):
+                leaf = views.pop()[1]
+                self.add_step(lambda: [parent._data.update({key: rows}) for parent, rows in views])
+            elif is_twin or is_broadcast(leaf) or serves_other_views(owner, leaf):
+                leaf = with_own_rows(leaf)
         if not is_compiling():
             _check_writable(leaf, value, path)
         self._tensor_steps.append((owner, key, leaf, value))
 
-    def _rows_for_parents(self, owner: Node, key: str, leaf: Tensor) -> list[tuple[Node, Tensor]]:
+    def distinct(self, owner: Node, key: str, leaf: Any, path: Path) -> Any:
+        """A nested container, or a copy in its place if another key holds the same one."""
         if not _has_address():
-            return []
+            return leaf
+        if self.seen_before(id(leaf)):
+            twin = leaf.clone()
+            self.add_step(lambda: owner._data.update({key: twin}))
+            return twin
+        parent = parent_of(leaf) if parent_of(owner) is not None else None
+        is_taken_whole = parent is not None and parent_of(owner)._data.get(key) is parent
+        if is_taken_whole and self.seen_before(id(parent)) and is_view(self.whole):
+            raise MismatchError(
+                f"{describe(path)}: the parent of this view holds one container under two keys, so one write "
+                "would undo the other; index once, as in c[0, 1] = x, or store a clone"
+            )
+        return leaf
 
-        def lacks_rows(parent: Node) -> bool:
-            theirs = parent._data.get(key)
-            if theirs is None:  # A default, which neither stores.
-                return key not in owner._data
-            return isinstance(theirs, Tensor) and is_broadcast(theirs)
-
-        def fresh(parent: Any) -> Tensor:
-            rows: Tensor = parent._data[key] if key in parent._data else parent._stored_form(key)
-            return rows.clone(memory_format=torch.contiguous_format)
-
-        views = views_of_fresh_rows(owner, self.whole, lacks_rows, fresh)
-        # The view may have been given another leaf since it was taken.
-        return views if views and (leaf.is_meta or torch.equal(views[-1][1], leaf)) else []
-
-    def _seen_before(self, leaf: Tensor) -> bool:
-        """Whether another key holds the same memory, as in `Beta(c, c)`, so one write would undo the other."""
-        address = leaf.data_ptr() if _has_address() else 0
+    def seen_before(self, address: int) -> bool:
         seen = address in self._addresses
         if address:
             self._addresses.add(address)
         return seen
-
-    @staticmethod
-    def _converted(value: Any, leaf: Tensor, path: Path) -> Tensor:
-        try:
-            if not isinstance(value, Tensor):
-                if isinstance(value, float) and not (leaf.is_floating_point() or leaf.is_complex()):
-                    if not value.is_integer():
-                        raise RuntimeError(f"{leaf.dtype} cannot hold {value}")
-                    value = int(value)
-                return leaf.new_full((), value)
-            if value.dtype != leaf.dtype:
-                fractional = value.is_floating_point() or value.is_complex()
-                if fractional and not torch.can_cast(value.dtype, leaf.dtype):
-                    raise RuntimeError(f"expected dtype {leaf.dtype}, got {value.dtype}; cast it first")
-            elif value.device == leaf.device:
-                return value
-            return value.to(leaf.device, leaf.dtype)
-        except (RuntimeError, OverflowError) as error:
-            raise MismatchError(f"{describe(path)}: {error}") from None
 
     def commit(self) -> None:
         steps, rows = self._tensor_steps, self.rows
@@ -140,6 +171,9 @@ class RowWrite:
         for step in self._other_steps:
             step()
         for (owner, key, leaf, _), value in zip(steps, values, strict=True):
-            leaf[rows.for_leaf(leaf)] = value
+            if leaf.dtype in _SIGNED:
+                leaf.view(_SIGNED[leaf.dtype])[rows.for_leaf(leaf)] = value.view(_SIGNED[leaf.dtype])
+            else:
+                leaf[rows.for_leaf(leaf)] = value
             if owner._data.get(key) is not leaf:
                 owner._data[key] = leaf

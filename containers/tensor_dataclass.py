@@ -8,7 +8,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from torch import Tensor
+from torch.distributions import Distribution
+from torch.utils import _pytree
 from typing_extensions import dataclass_transform
 
 from containers.arithmetic import Arithmetic
@@ -20,10 +23,19 @@ from containers.storable import check_names
 from containers.tensor_dict import TensorDict
 
 _PLAIN_TYPES = {"str", "int", "float", "bool", "bytes", "None", "NoneType", "Optional", "Union", "class"}
+_MAY_HAVE_ROWS = (dict, list, tuple, np.ndarray, Distribution)
 
 
 def constructor_keyword(*, alias: str, default: Any = None, kw_only: bool = True) -> Any:
     """Show type checkers a keyword of every subclass's constructor. It never runs."""
+
+
+def _check_has_no_rows(name: str, value: Any) -> None:
+    if any(isinstance(x, (Tensor, Node, np.ndarray, Distribution)) for x in _pytree.tree_leaves(value)):
+        raise TypeError(
+            f"field {name!r} would be static, so the rows in this {type(value).__name__} would not follow the "
+            "batch; annotate it as a Tensor, TensorDict or NonTensorData, or give a tensordist distribution"
+        )
 
 
 class _Field:
@@ -33,6 +45,7 @@ class _Field:
         self.name, self.factory, self.kw_only = field.name, field.default_factory, field.kw_only is True
         # A field that is declared again inherits its parent's property, which is no default.
         self.default = dataclasses.MISSING if isinstance(field.default, property) else field.default
+        self.in_constructor = field.init
         self.required = self.default is dataclasses.MISSING and self.factory is dataclasses.MISSING
         names = set(re.findall(r"(\w+)(?![\w.])", str(field.type)))
         nested = isinstance(field.type, type) and issubclass(field.type, Node)
@@ -42,6 +55,7 @@ class _Field:
             nested or self.holds_objects or self.holds_dict or any(n.endswith("Tensor") for n in names)
         )
         self.is_plain = names <= _PLAIN_TYPES
+        self.none_is_object = self.holds_objects and not names & {"None", "NoneType", "Optional"}
 
 
 def _accessor(field: _Field) -> property:
@@ -68,6 +82,11 @@ class _Slotted(type):
         cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
     ) -> _Slotted:
         return super().__new__(cls, name, bases, {"__slots__": (), **namespace}, **options)
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        if name == "__dataclass_params__" and name in vars(cls):
+            raise TypeError(f"{cls.__name__} is a dataclass already; remove the @dataclass decorator")
+        super().__setattr__(name, value)
 
 
 class _Declared(Arithmetic, metaclass=_Slotted):
@@ -111,7 +130,9 @@ class TensorDataClass(_Declared):
         cls._fields = {
             field.name: _Field(field) for field in declared if field.name not in ("shape", "device")
         }
-        cls._positional = tuple(name for name, field in cls._fields.items() if not field.kw_only)
+        cls._positional = tuple(
+            name for name, field in cls._fields.items() if field.in_constructor and not field.kw_only
+        )
         for name, field in cls._fields.items():
             setattr(cls, name, _accessor(field))
         # As fields, shape and device survive `dataclasses.replace`.
@@ -123,7 +144,8 @@ class TensorDataClass(_Declared):
         kind = type(self).__name__
         if len(args) > len(self._positional):
             raise TypeError(f"{kind} takes {len(self._positional)} positional fields, got {len(args)}")
-        for name, value in zip(self._positional, args, strict=False):
+        for position, value in enumerate(args):
+            name = self._positional[position]
             if name in values:
                 raise TypeError(f"{kind} got field {name!r} twice")
             values[name] = value
@@ -137,7 +159,9 @@ class TensorDataClass(_Declared):
             if name in values:
                 self._assign(field, values[name])
             elif field.required:
-                raise TypeError(f"{kind} is missing field {name!r}")
+                if field.in_constructor:
+                    raise TypeError(f"{kind} is missing field {name!r}")
+                self._static = {**self._static, name: None}  # Until `__post_init__` sets it.
             else:
                 self._assign(
                     field, field.default if field.factory is dataclasses.MISSING else field.factory()
@@ -150,7 +174,9 @@ class TensorDataClass(_Declared):
     def _assign(self, field: _Field, value: Any) -> None:
         name = field.name
         if not isinstance(value, (Tensor, Node)) or isinstance(value, NonTensorData):
-            if value is None or not (field.is_leaf or isinstance(value, Node)):
+            if not field.none_is_object if value is None else not (field.is_leaf or isinstance(value, Node)):
+                if isinstance(value, _MAY_HAVE_ROWS):
+                    _check_has_no_rows(name, value)
                 self._static = {**self._static, name: value}
                 self._data.pop(name, None)
                 return
@@ -166,7 +192,7 @@ class TensorDataClass(_Declared):
         if field.holds_dict and isinstance(value, Mapping):
             return TensorDict({field.name: value}, self._shape, self._device)._data[field.name]
         if field.holds_objects and not isinstance(value, Node):
-            return NonTensorData(None)._as_source(value, self._shape).expand(self._shape)
+            return NonTensorData(None)._as_source(value, self._shape, (field.name,)).expand(self._shape)
         leaf = as_leaf(value, self._shape, self._device, (field.name,))
         if isinstance(leaf, NonTensorData) and not isinstance(value, NonTensorData):
             raise TypeError(

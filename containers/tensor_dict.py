@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Size, Tensor
 from torch.compiler import is_compiling
 from typing_extensions import Self
 
@@ -15,6 +15,7 @@ from containers.container import searchable
 from containers.entries import as_leaf
 from containers.indexing import Indexing
 from containers.node import NO_STATIC, Node
+from containers.views import as_view_of, parent_of
 
 Key = str | tuple[str, ...]
 _REQUIRED: Any = object()
@@ -36,6 +37,13 @@ def _entry(leaf: Any) -> Any:
     return leaf._as_entry() if isinstance(leaf, Node) else leaf
 
 
+def _new_with_attributes(self: Any, data: dict[str, Any], shape: Size) -> Any:
+    new = Node._new(self, data, shape)
+    for name, value in self.__dict__.items():
+        setattr(new, name, value)
+    return new
+
+
 @searchable
 class TensorDict(Arithmetic):
     """Named leaves that share a batch shape. `len` and `iter` go over rows, and `in` goes over keys.
@@ -49,6 +57,11 @@ class TensorDict(Arithmetic):
     """
 
     __slots__ = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__dictoffset__ and cls._new is Node._new:
+            cls._new = _new_with_attributes  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -127,6 +140,18 @@ class TensorDict(Arithmetic):
         child._insert(key[1:], value, place, replace)
         self._data[name] = child
 
+    def _set(self, path: Path, value: Any) -> None:
+        owner = self._owner()
+        if owner is not None:
+            value = self._convert(value, path)
+            owner._check_replacement(path, value)
+        self._insert(path, value, (), replace=True)
+
+    def _owner(self) -> Any:
+        """The container of another kind, such as a distribution, whose very table of leaves this is."""
+        parent = None if is_compiling() else parent_of(self)
+        return parent if parent is not None and parent._data is self._data else None
+
     def _find(self, path: Path) -> Any:
         """The leaf at `path`, which may lead into any kind of container."""
         leaf: Any = self
@@ -148,7 +173,7 @@ class TensorDict(Arithmetic):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if _is_key(index):
-            self._insert(_as_path(index), value, (), replace=True)
+            self._set(_as_path(index), value)
         else:
             super().__setitem__(index, value)
 
@@ -158,6 +183,8 @@ class TensorDict(Arithmetic):
         parent = self._find(path[:-1])
         if not isinstance(parent, TensorDict):
             raise KeyError(f"cannot remove {describe(path)} from a {type(parent).__name__}")
+        if parent._owner() is not None:
+            raise KeyError(f"cannot remove {describe(path)} from a {type(parent._owner()).__name__}")
         del parent._data[path[-1]]
 
     def __contains__(self, key: object) -> bool:
@@ -191,7 +218,10 @@ class TensorDict(Arithmetic):
 
     def update(self, other: Mapping[Any, Any] | TensorDict | None = None, /, **entries: Any) -> Self:
         """Set many keys, all or none. Nested TensorDicts are merged, and other leaves replaced."""
-        for target in (self.copy(), self):  # The rehearsal raises whatever the real thing would.
+        owner = self._owner()
+        stand_in: Any = (self if owner is None else owner).copy()
+        # The rehearsal raises whatever the real thing would.
+        for target in (stand_in if owner is None else stand_in.params, self):
             for table in ({} if other is None else other, entries):
                 target._merge(table, ())
         return self
@@ -202,7 +232,7 @@ class TensorDict(Arithmetic):
             if isinstance(value, (Mapping, TensorDict)) and isinstance(self.get(place), TensorDict):
                 self._merge(value, place)
             else:
-                self._insert(place, value, (), replace=True)
+                self._set(place, value)
 
     def like(self, data: Mapping[Any, Any], device: DeviceLike | None = None) -> Self:
         """Other entries in a TensorDict of this class and batch shape, and by default of this device."""
@@ -214,14 +244,14 @@ class TensorDict(Arithmetic):
 
     def select(self, *keys: Key) -> Self:
         """Just these keys. The tensors are shared."""
-        new = self._new({}, self._shape)
+        new = as_view_of(self, self._new({}, self._shape))
         for path in map(_as_path, keys):
             leaf, source, target = self._find(path), self, new
             for name in path[:-1]:
                 source = source._data[name]
                 if not isinstance(source, TensorDict):
                     raise KeyError(f"cannot select {describe(path)} out of a {type(source).__name__}")
-                target = target._data.setdefault(name, source._new({}, source._shape))
+                target = target._data.setdefault(name, as_view_of(source, source._new({}, source._shape)))
             target._data[path[-1]] = leaf if isinstance(leaf, Tensor) else leaf.copy()
         return new
 

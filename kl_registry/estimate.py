@@ -19,6 +19,8 @@ def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | N
         raise ValueError(f"num_samples must be a positive integer, got {num_samples!r}")
     check_comparable(p, q)
     p, q = simplified(p), simplified(q)
+    if isinstance(q, Operand):
+        q = q._unvalidated()
     if generator is not None and not isinstance(p, Operand):
         raise TypeError(f"{type(p).__name__} cannot sample from a generator")
     if p.batch_shape != q.batch_shape:

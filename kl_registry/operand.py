@@ -28,6 +28,10 @@ class Operand:
         """An equal distribution of a plainer type, for a wrapper that has one."""
         return self
 
+    def _unvalidated(self) -> Any:
+        """The same distribution, scoring a value outside its support as -inf."""
+        raise NotImplementedError
+
     def _why_no_kl(self, other: Any) -> str:
         """What to add to the error, where the two types do not tell the cause."""
         return ""

@@ -11,6 +11,7 @@ from torch import Generator, Size, Tensor
 from torch.compiler import is_compiling
 from torch.distributions import Distribution, constraints
 
+from containers.type_names import is_ours
 from kl_registry import kl_divergence
 from tensordist._cumulative import Cumulative
 from tensordist._support import HALF, innermost, interior_point, satisfies
@@ -53,6 +54,11 @@ def _noise(
     return draw(shape, dtype=like.dtype, device=like.device)
 
 
+def draw(method: Any, sample_shape: Sequence[int], generator: Any) -> Any:
+    """Call a sampler, which in a user's subclass may have torch's signature, with no generator."""
+    return method(sample_shape) if generator is None else method(sample_shape, generator=generator)
+
+
 class _OnlyInPyro:
     """An attribute that Pyro reads. It is missing, as in torch, with an error that says what to do."""
 
@@ -91,6 +97,8 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
             cls.has_rsample = True
         if "_enumerate_support" in own and "has_enumerate_support" not in own:
             cls.has_enumerate_support = True
+        if ("log_prob" in own or "rsample" in own) and "rsample_and_log_prob" not in own and not is_ours(cls):
+            cls.rsample_and_log_prob = TensorDistribution._rsample_then_log_prob  # type: ignore[method-assign]
         if "_entropy" in own and cls.entropy is Distribution.entropy:
             cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign, assignment]
 
@@ -157,7 +165,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Tensor, Tensor]:
         """`sample`, and exactly what `log_prob` gives for it."""
-        draws = self.sample(sample_shape, generator)
+        draws = draw(self.sample, sample_shape, generator)
         return draws, self.log_prob(draws)
 
     def rsample_and_log_prob(
@@ -171,6 +179,13 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
             return self._narrowed(draws), self._sum_events(scores).to(dtype)
         draws, scores = self._rsample_and_log_prob(shape, generator)
         return draws, self._sum_events(scores)
+
+    def _rsample_then_log_prob(
+        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For a subclass that overrides either public method, which the formulas would pass by."""
+        draws = draw(self.rsample, sample_shape, generator)
+        return draws, self.log_prob(draws)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         """Draws of `shape + _family_event_shape()`; `shape` ends with that of the parameters."""
@@ -254,11 +269,9 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         return self.has_rsample and not getattr(self.support, "is_discrete", False)
 
     def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        if self._has_pathwise_gradient():
-            draws = self.rsample((count,), generator)
-            return True, self.log_prob(draws), other.log_prob(draws)
-        draws = self.sample((count,), generator)
-        return False, self.log_prob(draws), other.log_prob(draws)
+        pathwise = self._has_pathwise_gradient()
+        draws = draw(self.rsample if pathwise else self.sample, (count,), generator)
+        return pathwise, self.log_prob(draws), other.log_prob(draws)
 
     # Summaries. A moment that does not exist is inf or NaN, as in SciPy.
 

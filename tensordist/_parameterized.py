@@ -13,10 +13,11 @@ from typing_extensions import Self, dataclass_transform
 
 from containers.checks import DeviceLike, MismatchError, Path, as_device, as_shape, check_fit, describe
 from containers.container import TensorContainer, searchable
-from containers.node import NO_STATIC, Node
+from containers.node import NO_STATIC, Node, check_alike
 from containers.storable import check_names
 from containers.tensor_dataclass import constructor_keyword
 from containers.tensor_dict import TensorDict
+from containers.views import as_view_of
 from kl_registry.operand import Operand
 from tensordist._broadcasting import assemble
 from tensordist._declarations import (
@@ -31,6 +32,8 @@ from tensordist._declarations import (
 )
 from tensordist._padding import valid_row
 from tensordist._support import satisfies
+
+_CAN_TRACE_ATTRIBUTES = torch.__version__ >= "2.13"  # An older compiler cannot read `__dict__` beside slots.
 
 
 def values_are_readable(sample: Tensor) -> bool:
@@ -96,7 +99,8 @@ class Parameterized(_Declares):
         if args:
             if len(args) > len(cls._positional):
                 raise TypeError(f"{cls.__name__} takes at most {cls._positional}, got {len(args)} arguments")
-            for name, value in zip(cls._positional, args, strict=False):
+            for position, value in enumerate(args):
+                name = cls._positional[position]
                 if name in given:
                     raise TypeError(f"{cls.__name__} got {name} twice")
                 given[name] = value
@@ -214,7 +218,17 @@ class Parameterized(_Declares):
             self._device,
             NO_STATIC,
         )
-        return params
+        return as_view_of(self, params)
+
+    def _check_replacement(self, path: Path, leaf: Any) -> None:
+        """Refuse an entry for `params` that is no stored parameter, or has another shape."""
+        if len(path) > 1 or path[0] not in self._data:
+            raise KeyError(
+                f"{type(self).__name__} stores {list(self._data)}, and not {describe(path)}; "
+                "assign another parameter as an attribute"
+            )
+        old = self._data[path[0]]
+        check_alike(old, 0, leaf, 0, path)
 
     def _derive(self, name: str) -> Any:
         """A parameter that is not stored: here its default. A family with several forms computes the others."""
@@ -264,6 +278,15 @@ class Parameterized(_Declares):
     def _validate_args(self, validate: bool) -> None:
         self._validate = validate
 
+    def _unvalidated(self) -> Self:
+        new = self.copy()
+        nodes: list[Node] = [new]
+        for node in nodes:
+            nodes += [leaf for leaf in node._data.values() if isinstance(leaf, Node)]
+            if isinstance(node, Parameterized):
+                node._validate = False
+        return new
+
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Self:
         """Count the last batch dimensions (all, by default) as event dimensions. A negative number undoes it."""
         dims = len(self._shape) if reinterpreted_batch_ndims is None else reinterpreted_batch_ndims
@@ -275,7 +298,7 @@ class Parameterized(_Declares):
             return self._released(-dims)
         new = self._new(dict(self._data), self._shape)
         new._split_shape(None, dims)
-        return new
+        return as_view_of(self, new)
 
     def _released(self, dims: int) -> Self:
         new = self._new(dict(self._data), self._full_shape[: len(self._shape) + dims])
@@ -297,13 +320,15 @@ class Parameterized(_Declares):
         new._static = self._static
         new._event_dims = self._event_dims
         new._validate = self._validate
-        if self.__dict__:
+        if (_CAN_TRACE_ATTRIBUTES or not is_compiling()) and self.__dict__:
             self._pass_attributes(new)
         return new
 
     def _pass_attributes(self, new: Self) -> None:
         """Hand on what a subclass has set, unless it has rows of its own that would be left behind."""
         moved = any(leaf is not self._data.get(key) for key, leaf in new._data.items())
+        if moved and new.dtype is not self.dtype:  # A cast leaves rows where they are.
+            moved = False
         for name, value in self.__dict__.items():
             if moved and isinstance(value, (Tensor, Node, Distribution)):
                 raise TypeError(
@@ -313,7 +338,8 @@ class Parameterized(_Declares):
             setattr(new, name, value)
 
     def _extra_state(self) -> Any:
-        return self._event_dims, self._validate, tuple(self.__dict__.items())
+        attributes = tuple(self.__dict__.items()) if _CAN_TRACE_ATTRIBUTES or not is_compiling() else ()
+        return self._event_dims, self._validate, attributes
 
     def _set_extra_state(self, state: Any) -> None:
         self._event_dims, self._validate, attributes = state

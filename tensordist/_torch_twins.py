@@ -67,12 +67,17 @@ class TorchTwin(Parameterized):
         return cls(**arguments, validate_args=vars(twin).get("_validate_args"))
 
 
+def is_edition_of(kind: type, family: type) -> bool:
+    """Whether a class is torch's `family` or Pyro's of that name, whose overrides keep the law."""
+    return kind is family or (kind.__name__ == family.__name__ and kind.__module__.startswith("pyro."))
+
+
 def _convert(distribution: Any) -> Any:
     kind = type(distribution)
     for base in kind.__mro__:
         if base in _OURS:
-            # A subclass that scores differently is another law, unless it is a host's edition of the same name.
-            same_law = kind.log_prob is base.log_prob or kind.__name__ == base.__name__  # type: ignore[attr-defined]
+            # A subclass that scores differently is another law.
+            same_law = kind.log_prob is base.log_prob or is_edition_of(kind, base)  # type: ignore[attr-defined]
             return _OURS[base]._from_torch(distribution) if same_law else None
     return None
 

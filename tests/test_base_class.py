@@ -151,3 +151,56 @@ print(*(set(sys.modules) - loaded))
         "torch._dynamo",
         "sympy",
     } & set(added)
+
+
+def test_overrides_with_torchs_signatures_are_used():
+    class Summed(td.Normal):
+        def sample(self, sample_shape=()):
+            return super().sample(sample_shape).abs()
+
+        def rsample(self, sample_shape=()):
+            return super().rsample(sample_shape).abs()
+
+        def log_prob(self, value):
+            return super().log_prob(value).sum(-1)
+
+    d = Summed(torch.zeros(20, 3), 1.0)
+    for draws, scores in (d.sample_and_log_prob(), d.rsample_and_log_prob()):
+        assert (draws > 0).all()
+        assert torch.equal(scores, d.log_prob(draws))
+    assert not td.estimate_kl(d, d, 10).any()
+
+
+def test_a_namesake_of_torchs_family_keeps_its_law():
+    class Normal(torch.distributions.Normal):
+        def log_prob(self, value):
+            return 0 * super().log_prob(value)
+
+    assert td.Independent(Normal(torch.zeros(2), 1.0), 1).log_prob(torch.zeros(2)) == 0
+
+
+def test_a_plain_attribute_survives_half_precision():
+    d = td.Categorical(logits=torch.zeros(2, 3, dtype=torch.bfloat16))
+    d.masks = torch.ones(2, 3)
+    assert d.sample().shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        (lambda params: params.update(loc=torch.ones(2), scale=torch.ones(2, 2)), ValueError),
+        (lambda params: params.__setitem__("sclae", torch.ones(2)), KeyError),
+        (lambda params: params.pop("loc"), KeyError),
+    ],
+)
+def test_params_takes_only_what_the_distribution_can_hold(change, error):
+    d = td.Normal(torch.zeros(2), 1.0)
+    with pytest.raises(error):
+        change(d.params)
+    assert (d.loc.tolist(), list(d.params.keys())) == ([0, 0], ["loc", "scale"])
+    d.params["loc"] = torch.ones(2)
+    assert d.mean.tolist() == [1, 1]
+
+
+def test_an_estimate_outside_the_support_is_infinite():
+    assert td.estimate_kl(td.Normal(0.0, 1.0), td.Gamma(1.0, 1.0), 100) == torch.inf

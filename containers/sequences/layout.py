@@ -92,7 +92,8 @@ class Layout:
         pieces = [_moved(item, self.axes, range(len(self.axes))) for item in items]
         if len(self.axes) != 1:
             pieces = [x.reshape((math.prod(x.shape[: len(self.axes)]), *self.regular)) for x in pieces]
-        return cat(pieces)
+        # An empty list became a float tensor, whatever the other items hold.
+        return cat([piece for piece in pieces if len(piece)] or pieces)
 
     def item(self, piece: Any, sizes: Sequence[int]) -> Any:
         """One item as a view of its piece of the values."""

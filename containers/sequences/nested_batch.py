@@ -105,7 +105,7 @@ class NestedBatch(Packed):
             return self._item(index % len(self))
         return super().__getitem__(index)
 
-    def __contains__(self, key: Key) -> bool:
+    def __contains__(self, key: Any) -> bool:
         try:
             self._find(key)
         except (KeyError, TypeError):

@@ -11,7 +11,7 @@ from torch import Size, Tensor
 from typing_extensions import Self
 
 from containers.checks import DeviceLike, Path, as_device, describe
-from containers.entries import _is_numeric, as_leaf
+from containers.entries import _is_numeric, as_leaf, is_list_of_containers
 from containers.node import Node
 from containers.non_tensor import NonTensorData, _is_sequence
 from containers.pytree import _common_start
@@ -35,7 +35,7 @@ def _measured(value: Any, device: Any, path: Path, shapes: list[Size]) -> Any:
         return {key: _measured(entry, device, (*path, key), shapes) for key, entry in value.items()}
     if isinstance(value, Tensor) and value.is_nested:
         raise TypeError(f"{describe(path)} is a nested tensor; use stack_nt for items of unequal sizes")
-    if _is_numeric(value) or (isinstance(value, list) and all(isinstance(item, Node) for item in value)):
+    if _is_numeric(value) or is_list_of_containers(value):
         value = as_leaf(value, Size(), device, path)
     if _is_sequence(value):
         shapes.append(NonTensorData.from_list(value).shape)
@@ -62,20 +62,23 @@ class TensorSet(TensorDict):
         *columns: Any,
         shape: Sequence[int] | None = None,
         device: DeviceLike | None = None,
+        batch_size: Sequence[int] | None = None,
         **named: Any,
     ) -> None:
-        if isinstance(shape, (Tensor, np.ndarray)) or isinstance(device, (Tensor, np.ndarray)):
-            raise TypeError("shape and device are no column names here; add such a column with s[name] = ...")
+        if any(isinstance(option, (Tensor, np.ndarray)) for option in (shape, device, batch_size)):
+            raise TypeError(
+                "shape, batch_size and device are no column names here; add such a column with s[name] = ..."
+            )
         data = {str(position): column for position, column in enumerate(columns)}
         for name in named:
             if name in data:
                 raise KeyError(f"{describe((name,))} is given twice: it is also a positional column's")
         data.update(named)
-        if shape is None:
+        if shape is None and batch_size is None:
             shapes: list[Size] = []
             data = _measured(data, None if device is None else as_device(device), (), shapes)
             shape = reduce(_common_start, shapes) if shapes else ()
-        super().__init__(data, shape, device)
+        super().__init__(data, shape, device, batch_size=batch_size)
 
     @property
     def columns(self) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 from torch import Tensor
@@ -68,3 +69,38 @@ def test_errors_name_the_field(action, error, message):
 
 def test_arithmetic():
     assert ((step() + 3) * step(obs=torch.full((4, 2), 2.0))).obs.unique().tolist() == [6]
+
+
+@pytest.mark.parametrize("value", [{"steps": torch.arange(3)}, np.arange(3), [torch.zeros(3)]])
+def test_a_static_field_holds_no_rows(value):
+    class Loose(td.TensorDataClass):
+        info: object
+
+    with pytest.raises(TypeError, match="'info' would be static"):
+        Loose(value, shape=(3,))
+
+
+def test_a_field_that_is_computed():
+    class Scored(td.TensorDataClass):
+        doubled: torch.Tensor = dataclasses.field(init=False)
+        x: torch.Tensor
+
+        def __post_init__(self):
+            self.doubled = 2 * self.x
+
+    assert Scored(torch.arange(3), shape=(3,))[2].doubled == 4
+
+
+def test_none_is_an_object_like_any_other():
+    class Outcome(td.TensorDataClass):
+        error: td.NonTensorData
+
+    assert torch.stack([Outcome(None), Outcome("fell")]).error.tolist() == [None, "fell"]
+
+
+def test_the_dataclass_decorator_is_refused():
+    with pytest.raises(TypeError, match="remove the @dataclass"):
+
+        @dataclasses.dataclass
+        class Twice(td.TensorDataClass):
+            x: torch.Tensor

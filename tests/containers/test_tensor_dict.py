@@ -197,3 +197,55 @@ def test_repr_shows_the_tree():
     assert "obs: Tensor(shape=(3, 2), dtype=torch.float32)" in text
     assert "task='walk'" in text
     assert "event_dims=1" in text
+
+
+def test_nested_lists_are_stacked():
+    weight = torch.tensor(1.0, requires_grad=True)
+    c = td.TensorDict({"w": [[weight], [weight]], "d": [[td.Normal(0.0, 1.0)] * 3] * 2}, (2,))
+    assert torch.autograd.grad(c["w"].sum(), weight)[0] == 2
+    assert (type(c["d"]), c["d"].shape) == (td.Normal, (2, 3))
+
+
+def test_times_stay_times():
+    times = np.array(["2020-01-01", "2021-01-01"], dtype="datetime64[ns]")
+    assert isinstance(td.TensorDict({"t": times}, (2,))[1]["t"], np.datetime64)
+
+
+def test_a_batched_torch_distribution_is_refused():
+    with pytest.raises(TypeError, match=r"'policy'.*from_torch"):
+        td.TensorDict({"policy": torch.distributions.Normal(torch.zeros(3), 1.0)}, (3,))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda c: c.__setitem__(0, {"pixel": 300}),
+        lambda c: c.__setitem__(slice(None), {"pixel": [1, 300]}),
+        lambda c: torch.where(torch.tensor([True, False]), c, 0.5),
+    ],
+)
+def test_a_number_that_a_leaf_cannot_hold_is_refused(write):
+    c = td.TensorDict({"pixel": torch.zeros(2, dtype=torch.uint8)}, (2,))
+    with pytest.raises(ValueError, match="'pixel'"):
+        write(c)
+    assert not c["pixel"].any()
+
+
+def test_a_row_is_written_with_tuple_keys_and_wide_unsigned_leaves():
+    c = td.TensorDict({"camera": {"depth": torch.zeros(3, dtype=torch.uint16), "id": [0, 0, 0]}}, (3,))
+    c[[0, 2]] = {("camera", "depth"): 60_000, ("camera", "id"): [1, 2]}
+    assert [leaf.tolist() for leaf in c["camera"].values()] == [[60_000, 0, 60_000], [1, 0, 2]]
+
+
+def test_a_subclass_keeps_its_attributes():
+    class Tagged(td.TensorDict):
+        pass
+
+    c = Tagged({"x": torch.zeros(2)}, (2,))
+    c.tag = "replay"
+    assert [x.tag for x in (c[0], c.copy(), torch.stack([c, c]))] == ["replay"] * 3
+
+
+def test_in_does_not_search_rows():
+    with pytest.raises(TypeError, match="tolist"):
+        assert "a" in td.TensorDict({"name": ["a"]}, (1,))["name"]

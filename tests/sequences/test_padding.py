@@ -182,3 +182,11 @@ def test_the_device_is_kept():
     s = td.TensorSet(a=torch.ones(2), d=td.Normal(torch.ones(2), 1.0)).to("meta")
     batch, mask = td.pad_sequence([s, s[:1]])
     assert batch["a"].is_meta and batch["d"].scale.is_meta and mask.is_meta
+
+
+def test_an_empty_episode_takes_the_types_of_the_others():
+    batch, _ = td.pad_sequence(
+        [td.TensorSet(action=[], name=[]), td.TensorSet(action=[1, 2], name=["a", "b"])]
+    )
+    assert batch["action"].dtype == torch.int64
+    assert batch["name"].tolist() == [[None, None], ["a", "b"]]
