@@ -144,7 +144,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Draws of shape `sample_shape + batch_shape + event_shape`, without gradients."""
-        shape = Size(sample_shape) + self._full_shape if sample_shape else self._full_shape
+        shape = Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
         was_enabled = torch.is_grad_enabled()
         torch._C._set_grad_enabled(False)  # `no_grad` does this, at the cost of several small operations.
         try:
@@ -156,7 +156,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Draws that are differentiable in the parameters."""
-        shape = Size(sample_shape) + self._full_shape if sample_shape else self._full_shape
+        shape = Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
         if self._reference().dtype in HALF:
             return self._narrowed(self.float()._rsample(shape, generator))
         return self._rsample(shape, generator)
@@ -172,7 +172,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Tensor, Tensor]:
         """`rsample` and its score, which some families take before the draw is rounded to a float."""
-        shape = Size(sample_shape) + self._full_shape if sample_shape else self._full_shape
+        shape = Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
         dtype = self._reference().dtype
         if dtype in HALF:
             draws, scores = self.float()._rsample_and_log_prob(shape, generator)
@@ -354,7 +354,9 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         raise self._lacks("mean", "the mean of samples")
 
     def _variance(self) -> Tensor:
-        raise self._lacks("variance", "the variance of samples")
+        if type(self)._stddev is TensorDistribution._stddev:
+            raise self._lacks("variance", "the variance of samples")
+        return self._stddev().square()
 
     def _stddev(self) -> Tensor:
         return self._variance().sqrt()

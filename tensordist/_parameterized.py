@@ -195,6 +195,16 @@ class Parameterized(_Declares):
     def dtype(self) -> torch.dtype:
         return self._reference().dtype
 
+    if not TYPE_CHECKING:
+
+        @TensorContainer.device.setter
+        def device(self, device):
+            """Subclasses written for torch often note their device, before or after the constructor."""
+            place = None if device is None else as_device(device)
+            for name, leaf in getattr(self, "_data", {}).items() if hasattr(self, "_shape") else ():
+                check_fit(leaf, self._shape, place, (name,))
+            self._device = place
+
     @property
     def event_dims(self) -> int:
         """How many of the parameters' batch dimensions count as event dimensions."""

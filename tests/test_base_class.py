@@ -204,3 +204,22 @@ def test_params_takes_only_what_the_distribution_can_hold(change, error):
 
 def test_an_estimate_outside_the_support_is_infinite():
     assert td.estimate_kl(td.Normal(0.0, 1.0), td.Gamma(1.0, 1.0), 100) == torch.inf
+
+
+def test_a_subclass_may_note_its_device():
+    class Placed(td.Normal):
+        def __init__(self, device):
+            self.device = device
+            super().__init__(torch.zeros(2, device=self.device), 1.0)
+            self.device = device
+
+    d = Placed("meta")
+    assert d[0].device == torch.device("meta")
+    with pytest.raises(ValueError, match=r"'loc'.*device"):
+        d.device = "cpu"
+
+
+@pytest.mark.parametrize("sample_shape", [[2, 3], torch.tensor([2, 3]), torch.tensor([2, 3]).numpy()])
+def test_a_sample_shape_is_any_sequence(sample_shape):
+    d = td.Normal(0.0, 1.0)
+    assert d.sample(sample_shape).shape == d.rsample(sample_shape).shape == (2, 3)

@@ -61,9 +61,6 @@ class PinnedNormal(TensorDistribution):
     def _stddev(self) -> Tensor:
         return self._free()._stddev().masked_fill(self._pinned(), 0)
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         return self.loc.clamp(self.low, self.high)
 

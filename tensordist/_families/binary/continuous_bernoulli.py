@@ -66,9 +66,6 @@ class ContinuousBernoulli(Trials):
     def _stddev(self) -> Tensor:
         return falling.stddev(self._rate()[0])
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         return self._flat(self._rate()[1].to(self.dtype))
 

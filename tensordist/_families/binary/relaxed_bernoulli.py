@@ -88,9 +88,6 @@ class LogitRelaxedBernoulli(_Relaxed):
     def _stddev(self) -> Tensor:
         return math.pi / math.sqrt(3) / self.temperature
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _entropy(self) -> Tensor:
         return 2 - self.temperature.log()
 

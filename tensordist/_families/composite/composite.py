@@ -67,8 +67,3 @@ def sum_last(terms: Tensor, dims: int) -> Tensor:
     if dims <= 0:
         return terms
     return terms.sum(-1) if dims == 1 else terms.sum(tuple(range(-dims, 0)))
-
-
-def draw(method: Any, sample_shape: Sequence[int], generator: Any) -> Any:
-    """Call a sampler, which in a user's subclass may have torch's signature, with no generator."""
-    return method(sample_shape) if generator is None else method(sample_shape, generator=generator)

@@ -13,6 +13,7 @@ from kl_registry.operand import simplified
 from kl_registry.rules import RULES, Rule
 from tensordist._distribution import TensorDistribution
 from tensordist._families.composite.opaque import HoldsOpaque, Opaque
+from tensordist._torch_twins import is_edition_of
 
 _BEHAVIOUR = ("sample", "rsample", "mean", "mode", "variance", "stddev", "entropy", "cdf", "icdf")
 
@@ -26,9 +27,9 @@ def as_component(distribution: Any, owner: str, name: str) -> TensorDistribution
     if isinstance(converted, TensorDistribution):
         kind, twin = type(distribution), converted._twin
         # Conversion would drop whatever a user's subclass overrides.
-        if twin is None or kind.__name__ == twin.__name__:
+        if twin is None or is_edition_of(kind, twin):
             return converted
-        if all(getattr(kind, x) is getattr(twin, x) for x in _BEHAVIOUR):
+        if kind not in RULES and all(getattr(kind, x) is getattr(twin, x) for x in _BEHAVIOUR):
             return converted
     return Foreign(distribution)
 

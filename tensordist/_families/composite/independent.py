@@ -10,8 +10,8 @@ from typing_extensions import Self
 
 from containers.checks import DeviceLike
 from kl_registry.bridge import tell_torch
-from tensordist._distribution import TensorDistribution
-from tensordist._families.composite.composite import Composite, draw, sum_last
+from tensordist._distribution import TensorDistribution, draw
+from tensordist._families.composite.composite import Composite, sum_last
 from tensordist._families.composite.foreign import as_component, as_given, as_torch
 
 

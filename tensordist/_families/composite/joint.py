@@ -14,8 +14,8 @@ from containers.node import NO_STATIC, Node
 from containers.tensor_dict import TensorDict
 from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
 from tensordist._broadcasting import _broadcast_pair
-from tensordist._distribution import TensorDistribution
-from tensordist._families.composite.composite import Composite, draw
+from tensordist._distribution import TensorDistribution, draw
+from tensordist._families.composite.composite import Composite
 from tensordist._families.composite.foreign import as_component, as_given
 
 

@@ -11,9 +11,9 @@ from typing_extensions import Self
 
 from containers.checks import DeviceLike, MismatchError
 from tensordist._broadcasting import _broadcast_pair, _placed
-from tensordist._distribution import TensorDistribution
+from tensordist._distribution import TensorDistribution, draw
 from tensordist._families.categorical import Categorical
-from tensordist._families.composite.composite import Composite, EntropyOfSome, draw
+from tensordist._families.composite.composite import Composite, EntropyOfSome
 from tensordist._families.composite.foreign import as_component, as_given, as_torch
 from tensordist._families.composite.joint import Joint
 from tensordist._parameterized import values_are_readable

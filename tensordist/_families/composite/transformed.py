@@ -10,8 +10,8 @@ from torch.distributions import Distribution, Transform, constraints, transforms
 from typing_extensions import Self
 
 from containers.checks import DeviceLike
-from tensordist._distribution import TensorDistribution
-from tensordist._families.composite.composite import EntropyOfSome, draw
+from tensordist._distribution import TensorDistribution, draw
+from tensordist._families.composite.composite import EntropyOfSome
 from tensordist._families.composite.foreign import as_torch
 from tensordist._families.composite.transform_steps import (
     call_uncached,
@@ -270,9 +270,6 @@ class TransformedDistribution(TransformedState):
             else:
                 spread = spread * abs(core.scale) if core is step else spread / abs(core.scale)
         return spread
-
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
 
     def _entropy_if_exact(self) -> Tensor:
         if self._is_discrete() and all(step.bijective for step in self._steps()):

@@ -102,9 +102,6 @@ class Symmetric(Inverted):
 
     _mean = _mode = _deterministic_sample = _median
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
 
 def outside_score(value: Tensor) -> Tensor:
     """-inf, but NaN stays NaN, so that a fault upstream shows."""

@@ -62,9 +62,6 @@ class Gumbel(TransformedInTorch):
     def _stddev(self) -> Tensor:
         return math.pi / math.sqrt(6) * self.scale
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _entropy(self) -> Tensor:
         return self.scale.log() + (1 + EULER_GAMMA)
 

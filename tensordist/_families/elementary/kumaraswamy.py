@@ -82,9 +82,6 @@ class Kumaraswamy(TransformedInTorch):
         spread = log_moment_ratio(self.concentration1.reciprocal(), self.concentration0)
         return torch.exp(self._log_mean() + spread / 2) * (-torch.expm1(-spread)).sqrt()
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         peaked = (self.concentration1 > 1) & (self.concentration0 > 1)
         a, b = torch.where(peaked, self.concentration1, 2.0), torch.where(peaked, self.concentration0, 2.0)

@@ -59,9 +59,6 @@ class Uniform(TensorDistribution):
     def _stddev(self) -> Tensor:
         return self._width() / math.sqrt(12)
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _entropy(self) -> Tensor:
         return self._width().log()
 

@@ -79,9 +79,6 @@ class Weibull(TransformedInTorch):
     def _stddev(self) -> Tensor:
         return self._mean() * log_moment_ratio(self.concentration_reciprocal).expm1().sqrt()
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         falls = self.concentration <= 1
         concentration = self.concentration.masked_fill(falls, 2)

@@ -66,9 +66,6 @@ class HalfNormal(TensorDistribution):
     def _stddev(self) -> Tensor:
         return self.scale * math.sqrt(1 - 2 / math.pi)
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         return torch.zeros_like(self.scale)
 

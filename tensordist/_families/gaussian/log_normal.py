@@ -48,9 +48,6 @@ class LogNormal(WarpedNormal):
     def _stddev(self) -> Tensor:
         return log_normal_stddev(self.loc, self.scale)
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         return self._warp_inside(self.loc - self.scale.square())
 

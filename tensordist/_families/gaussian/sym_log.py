@@ -45,9 +45,6 @@ class SymLog(WarpedNormal):
     def _stddev(self) -> Tensor:
         return in_chunks(symexp_stddev, self.loc, self.scale)
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         pull = self.scale.square()
         return self._warp_inside(self.loc - self.loc.clamp(-pull, pull))

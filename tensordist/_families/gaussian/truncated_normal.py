@@ -80,9 +80,6 @@ class TruncatedNormal(OnInterval):
     def _stddev(self) -> Tensor:
         return self._integral(lambda law: Grid(law).stddev())
 
-    def _variance(self) -> Tensor:
-        return self._stddev().square()
-
     def _mode(self) -> Tensor:
         return self.loc.clamp(self.low, self.high)
 
