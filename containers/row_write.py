@@ -103,7 +103,7 @@ class RowWrite:
         surplus = max(len(given) - len(target), 0)
         if given != target and (
             any(length != 1 for length in given[:surplus])
-            or any(n != 1 and n != m for n, m in zip(given[::-1], target[::-1], strict=False))
+            or any(n != 1 and n != m for n, m in zip(given[::-1], target[::-1]))
         ):
             raise MismatchError(f"cannot write batch shape {tuple(given)} to rows of shape {tuple(target)}")
         self.source_ndim = len(given) - surplus

@@ -144,8 +144,7 @@ class TensorDataClass(_Declared):
         kind = type(self).__name__
         if len(args) > len(self._positional):
             raise TypeError(f"{kind} takes {len(self._positional)} positional fields, got {len(args)}")
-        for position, value in enumerate(args):
-            name = self._positional[position]
+        for name, value in zip(self._positional, args):
             if name in values:
                 raise TypeError(f"{kind} got field {name!r} twice")
             values[name] = value

@@ -48,7 +48,7 @@ def check_comparable(p: Any, q: Any) -> None:
             f"and {tuple(q.event_shape)} for {type(q).__name__}"
         )
     if p.batch_shape != q.batch_shape:
-        for a, b in zip(p.batch_shape[::-1], q.batch_shape[::-1], strict=False):
+        for a, b in zip(p.batch_shape[::-1], q.batch_shape[::-1]):
             if a != b and a != 1 and b != 1:
                 raise ValueError(
                     f"a KL needs batch shapes that broadcast, got {tuple(p.batch_shape)} and {tuple(q.batch_shape)}"

@@ -244,8 +244,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
     def _validate_sample(self, value: Tensor) -> None:
         name, event, given = type(self).__name__, self.event_shape, value.shape
         if given[len(given) - len(event) :] != event or any(
-            n != m and n != 1 and m != 1
-            for n, m in zip(given[::-1], (self._shape + event)[::-1], strict=False)
+            n != m and n != 1 and m != 1 for n, m in zip(given[::-1], (self._shape + event)[::-1])
         ):
             raise ValueError(
                 f"{name}: expected a value that ends with the event shape {tuple(event)} and broadcasts with "

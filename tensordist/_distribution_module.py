@@ -196,7 +196,7 @@ def _leading_form(node: Any, key: str, given: str | None, prefix: str) -> Tensor
         return leaf
     strides = node._data[given].stride()[: len(node._full_shape)]
     rows = leaf[tuple(slice(None if step else 1) for step in strides)]
-    steps = [step if original else 0 for step, original in zip(rows.stride(), strides, strict=False)]
+    steps = [step if original else 0 for step, original in zip(rows.stride(), strides)]
     return rows.as_strided(leaf.shape, (*steps, *rows.stride()[len(steps) :]))
 
 

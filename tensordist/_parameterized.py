@@ -33,7 +33,7 @@ from tensordist._declarations import (
 from tensordist._padding import valid_row
 from tensordist._support import satisfies
 
-_CAN_TRACE_ATTRIBUTES = torch.__version__ >= "2.13"  # An older compiler cannot read `__dict__` beside slots.
+CAN_TRACE_ATTRIBUTES = torch.__version__ >= "2.13"  # An older compiler cannot read `__dict__` beside slots.
 
 
 def values_are_readable(sample: Tensor) -> bool:
@@ -99,8 +99,7 @@ class Parameterized(_Declares):
         if args:
             if len(args) > len(cls._positional):
                 raise TypeError(f"{cls.__name__} takes at most {cls._positional}, got {len(args)} arguments")
-            for position, value in enumerate(args):
-                name = cls._positional[position]
+            for name, value in zip(cls._positional, args):
                 if name in given:
                     raise TypeError(f"{cls.__name__} got {name} twice")
                 given[name] = value
@@ -330,7 +329,7 @@ class Parameterized(_Declares):
         new._static = self._static
         new._event_dims = self._event_dims
         new._validate = self._validate
-        if (_CAN_TRACE_ATTRIBUTES or not is_compiling()) and self.__dict__:
+        if (CAN_TRACE_ATTRIBUTES or not is_compiling()) and self.__dict__:
             self._pass_attributes(new)
         return new
 
@@ -348,7 +347,7 @@ class Parameterized(_Declares):
             setattr(new, name, value)
 
     def _extra_state(self) -> Any:
-        attributes = tuple(self.__dict__.items()) if _CAN_TRACE_ATTRIBUTES or not is_compiling() else ()
+        attributes = tuple(self.__dict__.items()) if CAN_TRACE_ATTRIBUTES or not is_compiling() else ()
         return self._event_dims, self._validate, attributes
 
     def _set_extra_state(self, state: Any) -> None:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 
@@ -8,3 +10,23 @@ def fixed_settings():
     torch.manual_seed(0)
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(True)
+
+
+@pytest.fixture(autouse=True)
+def supported_compiler(monkeypatch):
+    def skip(*args, **kwargs):
+        pytest.skip("compiling and exporting need torch 2.9")
+
+    if torch.__version__ < "2.9":
+        monkeypatch.setattr(torch, "compile", skip)
+        monkeypatch.setattr(torch.export, "export", skip)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except (NotImplementedError, RuntimeError) as error:
+        if torch.__version__ < "2.13" and re.search(r"aten(::|\.)_standard_gamma", str(error)):
+            pytest.skip("torch cannot trace its gamma sampler before 2.13")
+        raise

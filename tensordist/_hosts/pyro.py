@@ -15,11 +15,10 @@ from torch.distributions import Distribution, Transform
 from containers import TensorContainer
 from kl_registry import kl_divergence
 from kl_registry.operand import CONVERTERS
-from tensordist._distribution import TensorDistribution
+from tensordist._distribution import TensorDistribution, draw
 from tensordist._families.binary import Bernoulli
 from tensordist._families.categorical import Categorical, OneHotCategorical
 from tensordist._families.composite import Independent, Joint, TransformedDistribution
-from tensordist._families.composite.composite import draw
 from tensordist._families.elementary import Logistic
 from tensordist._families.gamma_beta import InverseGamma, StudentT
 from tensordist._families.gaussian import TruncatedNormal

@@ -90,7 +90,8 @@ def _converted(source: Any, batch: Size, path: Path) -> Any:
     import tensordict
 
     if isinstance(source, tensordict.UnbatchedTensor):
-        shared = source.as_subclass(Tensor)
+        # From torch 2.14 it wraps a tensor, where before it was one.
+        shared = source._data if hasattr(source, "_data") else source.as_subclass(Tensor)
         return shared.expand(batch + shared.shape)
     if isinstance(source, Tensor):
         return source

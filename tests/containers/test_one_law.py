@@ -23,7 +23,7 @@ def read_both(source, rows, container, kind):
     others = numbered(rows.shape, 1000)
     try:
         want = eval(source, {**NAMES, "x": rows, "y": others})
-    except REFUSALS as error:
+    except Exception as error:
         # Whether a view is possible depends on strides, and these two kinds have none.
         if "stride" in str(error) and not container._holds_tensors():
             return None

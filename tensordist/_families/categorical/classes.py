@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.distributions import constraints
 
 from containers.checks import MismatchError
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
+from tensordist._parameterized import CAN_TRACE_ATTRIBUTES
 from tensordist.special._class_tables import log_softmax, softmax, table_entropy, table_kl
 from tensordist.special._elementary import safe_log
 
@@ -113,8 +115,8 @@ class OverClasses(TensorDistribution):
             raise MismatchError(
                 f"{type(self).__name__} needs at least one class, got {tuple(self.param_shape)}"
             )
-        if len(self._data) > 1 and self.__dict__:  # What a subclass set and then passed on is a parameter.
-            for name in self._data:
+        if len(self._data) > 1 and (CAN_TRACE_ATTRIBUTES or not is_compiling()) and self.__dict__:
+            for name in self._data:  # What a subclass set and then passed on is a parameter.
                 self.__dict__.pop(name, None)
         mask = self._data.get("mask")
         if mask is not None and mask.dtype is not torch.bool:
@@ -170,7 +172,11 @@ class WeightedChoice(OneOfClasses):
             super()._assign(name, value)
 
     def _derive(self, name: str) -> Any:
-        is_plain = name in ("mask", "unimix") and name in self.__dict__
+        is_plain = (
+            name in ("mask", "unimix")
+            and (CAN_TRACE_ATTRIBUTES or not is_compiling())
+            and name in self.__dict__
+        )
         return self.__dict__[name] if is_plain else super()._derive(name)
 
     def _stored_form(self, name: str) -> Any:

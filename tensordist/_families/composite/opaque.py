@@ -77,9 +77,7 @@ def _only_broadcasts(fn: TensorFn, old: Size, ndim: int) -> bool:
     """Whether `fn` leaves each row where broadcasting would, as `expand` and `clone` do."""
     rows = torch.arange(old[:ndim].numel(), device="cpu").view(old[:ndim])
     moved = fn(rows)
-    fits = moved.ndim >= ndim and all(
-        n in (1, m) for n, m in zip(rows.shape[::-1], moved.shape[::-1], strict=False)
-    )
+    fits = moved.ndim >= ndim and all(n in (1, m) for n, m in zip(rows.shape[::-1], moved.shape[::-1]))
     return fits and bool((moved == rows).all())
 
 

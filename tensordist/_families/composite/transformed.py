@@ -149,7 +149,7 @@ class TransformedDistribution(TransformedState):
         fragile = torch.is_grad_enabled() and (len(steps) > 1 or not is_real(images[0][0]))
         y, outside, judged = value, None, False
         points, ranks = [], [rank]  # From the value back to the base.
-        for step, (support, exact) in zip(steps[::-1], images[::-1], strict=False):
+        for step, (support, exact) in zip(steps[::-1], images[::-1]):
             if not remembers(step, y):
                 original = given if y is value and given is not None and support.event_dim else y
                 if not judged and not is_real(support):

@@ -239,7 +239,7 @@ def _is_expansion(leaf: Any, value: Any) -> bool:
         or leaf.data_ptr() != value.data_ptr()
     ):
         return False
-    sizes = zip(value.shape[::-1], leaf.shape[::-1], strict=False)
+    sizes = zip(value.shape[::-1], leaf.shape[::-1])
     return all(n in (1, m) for n, m in sizes) and value.expand(leaf.shape).is_set_to(leaf)
 
 
