@@ -39,7 +39,7 @@ class RowIndex:
                 raise IndexError(
                     f"a key such as {part!r} is no index into batch dimensions; only a TensorDict is assigned by key"
                 )
-        self.shape: Size = stand_in(source, self.device)[self.parts].shape
+        self.shape: Size = stand_in(source, self.device)[index if type(index) is slice else self.parts].shape
 
     def for_leaf(self, leaf: Tensor) -> tuple[Any, ...]:
         parts = self.parts

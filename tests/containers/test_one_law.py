@@ -24,6 +24,7 @@ def read_both(source, rows, container, kind):
     try:
         want = eval(source, {**NAMES, "x": rows, "y": others})
     except Exception as error:
+        assert isinstance(error, REFUSALS) or source.count("...") > 1  # torch 2.6 has a class for that.
         # Whether a view is possible depends on strides, and these two kinds have none.
         if "stride" in str(error) and not container._holds_tensors():
             return None

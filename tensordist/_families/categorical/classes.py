@@ -93,6 +93,9 @@ class OverClasses(TensorDistribution):
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
         return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
 
+    def _variance(self) -> Tensor:
+        raise self._lacks("variance", "the variance of samples")
+
     def _stddev(self) -> Tensor:
         variance = self._variance()
         certain = variance == 0  # As for a masked class. There a square root has no finite gradient.
