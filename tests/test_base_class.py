@@ -128,10 +128,10 @@ def test_every_family_has_a_tensor_name_and_a_case():
 
 def test_importing_changes_no_setting_and_loads_no_extra():
     program = """
-import sys, torch
+import gc, sys, torch
 def settings():
     return (torch.distributions.Distribution._validate_args, torch.get_default_dtype(), torch.get_num_threads(),
-            torch.get_rng_state().tolist())
+            torch.get_rng_state().tolist(), gc.isenabled())
 before, loaded = settings(), set(sys.modules)
 import tensordist
 assert settings() == before
