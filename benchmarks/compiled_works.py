@@ -46,10 +46,9 @@ def categorical(logits: Tensor) -> Results:
 
 def bare_categorical(logits: Tensor) -> Results:
     log_probs = logits.log_softmax(-1)
-    probs = log_probs.exp()
-    totals = probs.cumsum(-1)
+    totals = logits.softmax(-1).cumsum(-1, dtype=torch.float64)
     draw = (totals < torch.rand_like(totals[:, :1]) * totals[:, -1:]).sum(-1, keepdim=True)
-    return draw[:, 0], log_probs.gather(-1, draw)[:, 0], -(probs * log_probs).sum(-1)
+    return draw[:, 0], log_probs.gather(-1, draw)[:, 0], -(log_probs.exp() * log_probs).sum(-1)
 
 
 def works(device: torch.device) -> Iterator[Work]:

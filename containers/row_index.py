@@ -40,6 +40,9 @@ class RowIndex:
                     f"a key such as {part!r} is no index into batch dimensions; only a TensorDict is assigned by key"
                 )
         self.shape: Size = stand_in(source, self.device)[index if type(index) is slice else self.parts].shape
+        while self.has_ellipsis and self.parts and self.parts[-1] is Ellipsis:
+            self.parts = self.parts[:-1]  # It selects nothing.
+            self.has_ellipsis = any(part is Ellipsis for part in self.parts)
 
     def for_leaf(self, leaf: Tensor) -> tuple[Any, ...]:
         parts = self.parts

@@ -80,16 +80,17 @@ def kl_divergence(p: Any, q: Any) -> Tensor:
             f"{left._why_no_kl(right) if isinstance(left, Operand) else ''}; estimate_kl(p, q, num_samples) "
             "gives a Monte Carlo estimate, and register_kl adds a rule"
         )
-    check_comparable(p, q)
+    if left.batch_shape != right.batch_shape or left.event_shape != right.event_shape:
+        check_comparable(p, q)
     result_type = None
     if isinstance(left, Operand) and isinstance(right, Operand):
         left, right, result_type = _in_working_type(left, right)
     divergence = rule.formula(left, right)
     if dims:
-        divergence = divergence.sum(tuple(range(-dims, 0)))
+        divergence = divergence.sum(-1 if dims == 1 else tuple(range(-dims, 0)))
     # Rounding can leave a sum of large terms just below zero. Its gradient is still the right one.
     if divergence.requires_grad:
         divergence = divergence - divergence.detach().clamp(max=0)
     else:
-        divergence = divergence.clamp(min=0)
+        divergence = divergence.relu()
     return divergence if result_type is None else divergence.to(result_type)

@@ -182,12 +182,12 @@ class Parameterized(_Declares):
         """A tensor of the distribution's dtype and device."""
         fallback: Any = None
         for leaf in self._data.values():
-            if isinstance(leaf, Parameterized):
-                return leaf._reference()
             if isinstance(leaf, Tensor):
                 if leaf.dtype.is_floating_point:
                     return leaf
                 fallback = leaf
+            elif isinstance(leaf, Parameterized):
+                return leaf._reference()
         return fallback  # type: ignore[no-any-return]
 
     @property
@@ -214,7 +214,8 @@ class Parameterized(_Declares):
         """The shape over which the family's formulas broadcast: the batch shape and the `event_dims`."""
         if self._event_dims:
             for leaf in self._data.values():
-                return leaf.shape[: len(self._shape) + self._event_dims]  # type: ignore[no-any-return]
+                shape, ndim = leaf.shape, len(self._shape) + self._event_dims
+                return shape if len(shape) == ndim else shape[:ndim]  # type: ignore[no-any-return]
         return self._shape
 
     @property
@@ -310,7 +311,10 @@ class Parameterized(_Declares):
         return as_view_of(self, new)
 
     def _released(self, dims: int) -> Self:
-        new = self._new(dict(self._data), self._full_shape[: len(self._shape) + dims])
+        full = self._full_shape
+        new = self._new(
+            dict(self._data), full if dims == self._event_dims else full[: len(self._shape) + dims]
+        )
         new._event_dims -= dims
         return new
 

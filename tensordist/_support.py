@@ -19,17 +19,27 @@ def innermost(constraint: Any) -> Any:
     return constraint
 
 
+def _gap_to_simplex(value: Tensor) -> tuple[Tensor, float]:
+    """How far a sum is from 1, and how far it may be. torch allows 1e-6, which half precision cannot meet."""
+    summing_error = 2 * torch.finfo(torch.float32).eps * math.sqrt(value.shape[-1])
+    total = value.sum(-1, dtype=torch.float32) if value.dtype in HALF else value.sum(-1)
+    return total.sub_(1).abs_(), max(1e-6, summing_error, 2 * torch.finfo(value.dtype).eps)
+
+
+def is_off_simplex(value: Tensor) -> Tensor:
+    """False at NaN, so that a fault upstream shows in a score."""
+    gap, slack = _gap_to_simplex(value.detach())
+    return (gap >= slack) | (value.amin(-1) < 0)
+
+
 def satisfies(constraint: Any, value: Tensor) -> Tensor:
     """`constraint.check(value)`, allowing for the rounding of the value's dtype."""
     if isinstance(constraint, constraints.independent):
         dims, inner = constraint.reinterpreted_batch_ndims, satisfies(constraint.base_constraint, value)
         return inner.flatten(-dims).all(-1) if dims else inner
     if isinstance(constraint, type(constraints.simplex)) and value.is_floating_point():
-        # torch allows 1e-6 whatever the dtype and length, which half precision cannot meet.
-        summing_error = 2 * torch.finfo(torch.float32).eps * math.sqrt(value.shape[-1])
-        slack = max(1e-6, summing_error, 2 * torch.finfo(value.dtype).eps)
-        total = value.sum(-1, dtype=torch.promote_types(value.dtype, torch.float32))
-        return (value >= 0).all(-1) & ((total - 1).abs() < slack)
+        gap, slack = _gap_to_simplex(value.detach())
+        return (value >= 0).all(-1) & (gap < slack)
     if value.dtype in HALF and type(constraint).__name__.startswith("_Positive"):
         value = value.float()
     rows = value.shape[: value.ndim - constraint.event_dim]

@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 from tensordist.special._elementary import Constant
 
 _BLOCK = 256
+_NEVER = -2000.0  # Stands in for a logit of -inf: its exponential is 0 too, and their product is no NaN.
 _LOG2_E = Constant(math.log2(math.e))
 _LEAST = {dtype: torch.finfo(dtype).tiny for dtype in (torch.float32, torch.float64)}
 
@@ -35,15 +36,19 @@ def _has_long_rows(table: Tensor) -> bool:
     return table.shape[-1] >= 4096 and table.is_cpu and table.dtype is torch.float32 and not is_compiling()
 
 
-def rough_softmax(logits: Tensor) -> Tensor:
+def class_weights(logits: Tensor) -> Tensor:
     """Weights in the right proportions, which is all that a draw needs."""
+    return (logits - logits.amax(-1, keepdim=True)).exp() if is_compiling() else _rough_softmax(logits)
+
+
+def _rough_softmax(logits: Tensor) -> Tensor:
     if _has_many_short_rows(logits):
         return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
     return logits.softmax(-1)
 
 
 def softmax(logits: Tensor) -> Tensor:
-    probs = rough_softmax(logits)
+    probs = _rough_softmax(logits)
     if not _has_long_rows(logits):
         return probs
     total = probs.sum(-1, keepdim=True)
@@ -125,10 +130,12 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     else:
         noise = torch.rand((*total.shape[:-1], count), dtype=dtype, device=total.device, generator=generator)
     # Each level is in [0, total), and the first sum strictly above it has grown, so its weight is not zero.
-    found = torch.searchsorted(totals, (noise * total).contiguous(), right=True)
-    return found.clamp_max(
-        weights.shape[-1] - 1
-    )  # A row of NaN, such as padding with nothing allowed, has none.
+    if is_compiling() and count == 1:  # Counting fuses with what precedes it, and a search does not.
+        found = (totals <= noise * total).sum(-1, keepdim=True)
+    else:
+        found = torch.searchsorted(totals, (noise * total).contiguous(), right=True)
+    # A row of NaN, such as padding with nothing allowed, has no such sum.
+    return found.clamp_max(weights.shape[-1] - 1)
 
 
 def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
@@ -161,6 +168,20 @@ def table_entropy(probs: Tensor) -> Tensor:
     if probs.numel() <= 512:  # The fewest operations, but slow per element.
         return torch.special.entr(probs).sum(-1)  # type: ignore[no-any-return]
     return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
+
+
+def entropy_of_logits(logits: Tensor) -> Tensor:
+    """With no logarithm of each class, which on a CPU takes longer than the rest."""
+    if is_compiling():  # Both sums fuse into one pass, with one exponential.
+        shifted = (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(_NEVER)
+        weights = shifted.exp()
+        total = weights.sum(-1)
+        return total.log() - (weights * shifted).sum(-1) / total
+    if _has_long_rows(logits) or logits.numel() <= 512:
+        return table_entropy(softmax(logits))
+    log_probs = log_softmax(logits).clamp_min(_NEVER)
+    probs = _exp(log_probs)
+    return (probs.mul_(log_probs) if _may_overwrite(probs) else probs * log_probs).sum(-1).neg_()
 
 
 def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:

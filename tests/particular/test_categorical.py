@@ -611,3 +611,21 @@ def test_a_padding_row_with_nothing_allowed_still_draws_a_class(classes):
     d = td.OneHotCategorical(logits=torch.zeros(2, classes), mask=mask, validate_args=False)
     for shape in [(), (2,)]:
         assert (d.sample(shape).sum(-1) == 1).all()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("rows", [2, 200])
+def test_entropy_and_its_gradient_at_every_size(rows, compiled):
+    def entropy(logits):
+        return td.Categorical(logits=logits).entropy()
+
+    logits = (5 * torch.randn(rows, 20)).index_fill(1, torch.tensor([0, 7]), -math.inf).requires_grad_()
+    allowed = logits.detach()[:, logits[0].isfinite()].double().requires_grad_()
+    want = torch.distributions.Categorical(logits=allowed).entropy()
+    got = (torch.compile(entropy, backend="eager", fullgraph=True) if compiled else entropy)(logits)
+    (slopes,), (wanted_slopes,) = (
+        torch.autograd.grad(2 * h.sum(), x) for h, x in ((got, logits), (want, allowed))
+    )
+    torch.testing.assert_close(got, want.float())
+    torch.testing.assert_close(slopes[:, logits[0].isfinite()], wanted_slopes.float())
+    assert not slopes[:, [0, 7]].any()

@@ -10,7 +10,7 @@ from kl_registry import register_kl
 from tensordist._families.categorical.class_index import ClassIndex
 from tensordist._families.categorical.classes import WeightedChoice, classes_kl
 from tensordist._support import HALF
-from tensordist.special._class_tables import draw_each_row, log_softmax, rough_softmax, softmax, table_entropy
+from tensordist.special._class_tables import class_weights, draw_each_row, entropy_of_logits, log_softmax
 
 _NO_CLASS = -(2**62) - 1  # nll_loss must be given an index to skip. No float rounds to this one.
 
@@ -30,21 +30,22 @@ class Categorical(WeightedChoice, ClassIndex):
 
     def _bare_logits(self) -> Tensor | None:
         data = self._data
-        if len(data) != 1 or self._event_dims or type(self) is not Categorical or is_compiling():
+        if len(data) != 1 or self._event_dims or type(self) is not Categorical:
             return None
         logits = data.get("logits")
         return None if logits is None or logits.dtype in HALF else logits
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         logits = self._bare_logits()
-        if logits is None or sample_shape:
+        if logits is None or len(sample_shape):
             return super().sample(sample_shape, generator)
-        return draw_each_row(rough_softmax(logits.detach() if logits.requires_grad else logits), generator)
+        return draw_each_row(class_weights(logits.detach() if logits.requires_grad else logits), generator)
 
     def log_prob(self, value: Any) -> Tensor:
         logits = self._bare_logits()
         if (
             logits is not None
+            and not is_compiling()
             and not (Distribution._validate_args if self._validate is None else self._validate)
             and type(value) is Tensor
             and value.dtype is torch.long
@@ -60,7 +61,7 @@ class Categorical(WeightedChoice, ClassIndex):
 
     def entropy(self) -> Tensor:
         logits = self._bare_logits()
-        return self._total_entropy() if logits is None else table_entropy(softmax(logits))
+        return self._total_entropy() if logits is None else entropy_of_logits(logits)
 
 
 register_kl(Categorical, Categorical)(classes_kl)

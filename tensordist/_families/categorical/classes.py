@@ -13,7 +13,7 @@ from containers.checks import MismatchError
 from tensordist._declarations import Parameter, parameter
 from tensordist._distribution import TensorDistribution
 from tensordist._parameterized import CAN_TRACE_ATTRIBUTES
-from tensordist.special._class_tables import log_softmax, softmax, table_entropy, table_kl
+from tensordist.special._class_tables import entropy_of_logits, log_softmax, softmax, table_entropy, table_kl
 from tensordist.special._elementary import safe_log
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
@@ -152,6 +152,8 @@ class OneOfClasses(OverClasses):
     """One draw among the classes, however it is written."""
 
     def _entropy(self) -> Tensor:
+        if "logits" in self._data and "unimix" not in self._data:
+            return entropy_of_logits(self._allowed(self._data["logits"]))
         return table_entropy(self._probs())
 
 

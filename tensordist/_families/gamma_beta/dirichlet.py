@@ -1,3 +1,6 @@
+import math
+from typing import Any
+
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
@@ -7,6 +10,7 @@ from kl_registry import register_kl
 from tensordist._broadcasting import compact
 from tensordist._declarations import Parameter, parameter
 from tensordist._families.gamma_beta._base import PositiveFamily, spread, wide
+from tensordist._support import is_off_simplex
 from tensordist.special._gamma_forms import (
     dirichlet_divergence,
     dirichlet_entropy,
@@ -59,6 +63,13 @@ class Dirichlet(PositiveFamily):
         a = self.concentration.double()
         terms = gamma_score_less_peak(a, a.sum(-1, keepdim=True) / a, value)
         return terms.sum(-1).type_as(value).add_(_log_normaliser(compact(self.concentration, 1)))
+
+    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
+        # The formula is safe at any value, so there is nothing to substitute.
+        return self._log_prob(value).masked_fill_(
+            is_off_simplex(given if isinstance(given, Tensor) and given.is_floating_point() else value),
+            -math.inf,
+        )
 
     def _mean(self) -> Tensor:
         return self.concentration / self.concentration.sum(-1, keepdim=True)

@@ -106,7 +106,7 @@ class TanhNormal(WarpedNormal):
         u = torch.addcmul(self.loc, noise, scale)
         # -log(1 - tanh(u)²) is 4 softplus(u) - 2 u - log 4, which stays finite where tanh(u) rounds to 1.
         scores = torch.sub(_SCORE_OFFSET.like(u) - compact(scale).log(), u, alpha=2)
-        scores = scores.add(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
+        scores = scores.add_(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
         return self._warp(u), scores - self._half_width().log() if self._has_bounds() else scores
 
     def log_prob(self, value: Any) -> Tensor:
