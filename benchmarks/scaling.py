@@ -54,9 +54,11 @@ def rollout(rows, strings):
 def operations(batch, path):
     order = torch.randperm(len(batch))
     pieces = batch.view(-1, 100).unbind()
+    leaves = batch["obs"], batch["done"], batch["policy"].loc, batch["policy"].scale
     return {
         "stack, in pieces of 100": lambda: torch.stack(pieces),
         "index, by a permutation": lambda: batch[order],
+        "the same, on the bare tensors": lambda: [leaf.index_select(0, order) for leaf in leaves],
         "save": lambda: tensordist.save(batch, path),
         "load": lambda: tensordist.load(path),
     }
