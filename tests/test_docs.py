@@ -164,6 +164,9 @@ def section(page, heading):
     return re.split(r"^#+ ", text.split(f"# {heading}\n")[1], flags=re.MULTILINE)[0]
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.distributions, "GeneralizedPareto"), reason="the table marks what torch 2.13 lacks"
+)
 def test_the_table_of_families_is_current():
     from docs.generate_families import PAGE, render
 
