@@ -17,6 +17,11 @@ def numbered(shape, start=0):
     return torch.arange(start, start + torch.Size(shape).numel()).view(shape)
 
 
+def is_refusal(error, source):
+    # An older torch has a class of its own for a second ellipsis.
+    return isinstance(error, REFUSALS) or source.count("...") > 1
+
+
 def read_both(source, rows, container, kind):
     """The results for the tensor and the container, or None if both refuse, with errors of one class."""
     note(f"{tuple(rows.shape)}: {source}")
@@ -24,7 +29,7 @@ def read_both(source, rows, container, kind):
     try:
         want = eval(source, {**NAMES, "x": rows, "y": others})
     except Exception as error:
-        assert isinstance(error, REFUSALS) or source.count("...") > 1  # torch 2.6 has a class for that.
+        assert is_refusal(error, source)
         # Whether a view is possible depends on strides, and these two kinds have none.
         if "stride" in str(error) and not container._holds_tensors():
             return None
@@ -38,7 +43,8 @@ def write_both(data, rows, container, kind):
     index = eval(source := data.draw(indices(tuple(rows.shape))), NAMES)
     try:
         target = tuple(rows[index].shape)
-    except REFUSALS:
+    except Exception as error:
+        assert is_refusal(error, source)
         target = ()
     shape = data.draw(st.sampled_from([target, target, target[1:], (), (1, *target), (2,), (*target, 1)]))
     note(f"{tuple(rows.shape)}: x[{source}] = rows of shape {shape}")
@@ -50,10 +56,11 @@ def write_both(data, rows, container, kind):
         )
         rows.copy_(before)
         rows[index] = values
-    except REFUSALS:
+    except Exception as error:
+        assert is_refusal(error, source)
         rows.copy_(before)
         if torch.Size(target).numel() and values.numel():
-            with pytest.raises(REFUSALS):
+            with pytest.raises((*REFUSALS, type(error))):
                 container[index] = kind(values)
     else:
         container[index] = kind(values)
