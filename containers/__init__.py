@@ -1,27 +1,74 @@
-"""Trees of tensors that share batch dimensions. Import these names from `tensordist`."""
+"""Trees of tensors that share batch dimensions. This is what `tensordist` builds on; import from there."""
 
-from containers.container import TensorContainer
+from containers import messages
+from containers.checks import (
+    DeviceLike,
+    MismatchError,
+    Path,
+    as_device,
+    as_shape,
+    check_fit,
+    checks_enabled,
+    describe,
+)
+from containers.container import TensorContainer, expose_to_ddp
 from containers.files import load, save
 from containers.joining import cat, stack
-from containers.non_tensor import NonTensorData
+from containers.modes import is_readable, is_traced, needs_gradient
+from containers.node import NO_STATIC, Node, TensorFn, check_alike
+from containers.non_tensor import NonTensorData, unpack
 from containers.sequences import NestedBatch, TensorSet, pad, pad_sequence, stack_nt
-from containers.storable import _restore
-from containers.tensor_dataclass import TensorDataClass
+from containers.sequences.fill import Fill, padding_row
+from containers.sequences.packed import Packed, refuse
+from containers.storable import _restore, check_names
+from containers.strides import unbroadcast
+from containers.tensor_dataclass import TensorDataClass, constructor_keyword
 from containers.tensor_dict import TensorDict
+from containers.type_names import find_container, is_ours, public_name
+from containers.views import as_view_of
 
 __all__ = [
+    "NO_STATIC",
+    "DeviceLike",
+    "Fill",
+    "MismatchError",
     "NestedBatch",
+    "Node",
     "NonTensorData",
+    "Packed",
+    "Path",
     "TensorContainer",
     "TensorDataClass",
     "TensorDict",
+    "TensorFn",
     "TensorSet",
     "_restore",
+    "as_device",
+    "as_shape",
+    "as_view_of",
     "cat",
+    "check_alike",
+    "check_fit",
+    "check_names",
+    "checks_enabled",
+    "constructor_keyword",
+    "describe",
+    "expose_to_ddp",
+    "find_container",
+    "is_ours",
+    "is_readable",
+    "is_traced",
     "load",
+    "messages",
+    "needs_gradient",
     "pad",
     "pad_sequence",
+    "padding_row",
+    "public_name",
+    "refuse",
     "save",
     "stack",
     "stack_nt",
+    "unbroadcast",
+    "unpack",
 ]

@@ -10,7 +10,8 @@ from typing_extensions import Self
 
 from containers.checks import DeviceLike, as_device
 from containers.node import Node
-from containers.views import is_broadcast, unchanged, with_own_rows
+from containers.strides import is_broadcast
+from containers.views import unchanged, with_own_rows
 
 
 class Casting(Node):

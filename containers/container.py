@@ -78,7 +78,7 @@ class _Leaves:
     _data: dict[str, Any]
 
 
-def searchable(cls: T) -> T:
+def expose_to_ddp(cls: T) -> T:
     """Let DistributedDataParallel find the tensors: it looks only in lists, tuples, dicts and dataclasses."""
     for name in ("__dataclass_fields__", "__dataclass_params__"):
         setattr(cls, name, getattr(_Leaves, name))

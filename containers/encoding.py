@@ -17,7 +17,8 @@ import torch
 from torch import Size, Tensor
 
 from containers.checks import Path, check_fit, describe
-from containers.storable import Storable, unbroadcast
+from containers.storable import Storable
+from containers.strides import unbroadcast
 from containers.type_names import is_ours, public_name
 
 FORMAT_VERSION = 1

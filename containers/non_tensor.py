@@ -18,10 +18,10 @@ from torch import Size, Tensor
 from typing_extensions import Self
 
 from containers.checks import MismatchError, Path, as_shape, describe
-from containers.container import TensorContainer, searchable
+from containers.container import TensorContainer, expose_to_ddp
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
-from containers.storable import unbroadcast
-from containers.views import is_broadcast, origin, same_memory, views_of_fresh_rows
+from containers.strides import is_broadcast, unbroadcast
+from containers.views import origin, same_memory, views_of_fresh_rows
 
 Pool = np.ndarray[Any, np.dtype[np.object_]]
 
@@ -80,7 +80,7 @@ class _Objects:
         return 0
 
 
-@searchable
+@expose_to_ddp
 class NonTensorData(TensorContainer):
     """Python objects that follow batch operations. Their identity is kept, and `==` is never called on them.
 

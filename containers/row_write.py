@@ -14,9 +14,9 @@ from containers.checks import MismatchError, Path, as_element, describe
 from containers.node import Node, check_alike
 from containers.row_index import RowIndex
 from containers.shape_ops import ShapeOps
+from containers.strides import is_broadcast
 from containers.views import (
     has_moved_on,
-    is_broadcast,
     is_view,
     parent_of,
     same_memory,

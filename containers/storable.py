@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Size, Tensor
+from torch import Size
 
 from containers import type_names
 from containers.checks import MismatchError, Path, describe
@@ -81,9 +81,3 @@ def check_names(node: Node, path: Path, unknown: list[str], missing: list[str]) 
     faults = [f"has no {name!r}" for name in unknown] + [f"needs {name!r}" for name in missing]
     if faults:
         raise MismatchError(f"{describe(path)}: the class {type(node).__name__} {' and '.join(faults)}")
-
-
-def unbroadcast(tensor: Tensor) -> Tensor:
-    """The values that a broadcast tensor really has, in a shape that expands to its own."""
-    strides = tensor.stride()
-    return tensor[tuple(slice(None if step else 1) for step in strides)] if 0 in strides else tensor

@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from containers.arithmetic import Arithmetic
 from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit, describe
-from containers.container import searchable
+from containers.container import expose_to_ddp
 from containers.entries import as_leaf
 from containers.indexing import Indexing
 from containers.node import NO_STATIC, Node
@@ -44,7 +44,7 @@ def _new_with_attributes(self: Any, data: dict[str, Any], shape: Size) -> Any:
     return new
 
 
-@searchable
+@expose_to_ddp
 class TensorDict(Arithmetic):
     """Named leaves that share a batch shape. `len` and `iter` go over rows, and `in` goes over keys.
 

@@ -17,6 +17,8 @@ from torch.compiler import is_compiling
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.weak import WeakIdKeyDictionary
 
+from containers.strides import is_broadcast
+
 if TYPE_CHECKING:
     from containers.node import Node
 
@@ -47,11 +49,6 @@ def as_view_of(parent: Any, node: N) -> N:
     if not is_compiling():
         node._origin = origin(parent, unchanged)
     return node
-
-
-def is_broadcast(tensor: Tensor) -> bool:
-    strides = tensor.stride()
-    return 0 in strides and any(step == 0 and n > 1 for step, n in zip(strides, tensor.shape, strict=True))
 
 
 def _memory(tensor: Tensor) -> int:

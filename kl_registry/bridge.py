@@ -17,7 +17,7 @@ def _with_stand_ins(kind: type) -> tuple[type, ...]:
     return (kind, *kind._stand_ins()) if issubclass(kind, Operand) else (kind,)
 
 
-def tell_torch(p_type: type, q_type: type) -> None:
+def register_with_torch(p_type: type, q_type: type) -> None:
     """Send torch's KL of these two types here. Never a catch-all: hosts read torch's table as a promise."""
     for p in _with_stand_ins(p_type):
         for q in _with_stand_ins(q_type):
@@ -40,7 +40,7 @@ def register_kl(
 
     def register(formula: Formula) -> Formula:
         RULES.setdefault(type_p, {})[type_q] = Rule(formula, applies)
-        tell_torch(type_p, type_q)
+        register_with_torch(type_p, type_q)
         return formula
 
     return register

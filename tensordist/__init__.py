@@ -3,114 +3,124 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tensordist._collector import paused_collector as _paused_collector
+from torch.distributions import (
+    Distribution,
+    ExponentialFamily,
+    biject_to,
+    constraints,
+    transform_to,
+    transforms,
+)
+from torch.distributions.transforms import (
+    AbsTransform,
+    AffineTransform,
+    CatTransform,
+    ComposeTransform,
+    CorrCholeskyTransform,
+    CumulativeDistributionTransform,
+    ExpTransform,
+    IndependentTransform,
+    LowerCholeskyTransform,
+    PositiveDefiniteTransform,
+    PowerTransform,
+    ReshapeTransform,
+    SigmoidTransform,
+    SoftmaxTransform,
+    SoftplusTransform,
+    StackTransform,
+    StickBreakingTransform,
+    TanhTransform,
+    Transform,
+    identity_transform,
+)
 
-with _paused_collector():
-    from torch.distributions import (
-        Distribution,
-        ExponentialFamily,
-        biject_to,
-        constraints,
-        transform_to,
-        transforms,
-    )
-    from torch.distributions.transforms import (
-        AbsTransform,
-        AffineTransform,
-        CatTransform,
-        ComposeTransform,
-        CorrCholeskyTransform,
-        CumulativeDistributionTransform,
-        ExpTransform,
-        IndependentTransform,
-        LowerCholeskyTransform,
-        PositiveDefiniteTransform,
-        PowerTransform,
-        ReshapeTransform,
-        SigmoidTransform,
-        SoftmaxTransform,
-        SoftplusTransform,
-        StackTransform,
-        StickBreakingTransform,
-        TanhTransform,
-        Transform,
-        identity_transform,
-    )
-
-    from containers import NonTensorData, TensorContainer, TensorDataClass, TensorDict, cat, load, save, stack
-    from containers import _restore as _restore  # Pickles name it.
-    from containers.sequences import NestedBatch, TensorSet, pad, pad_sequence, stack_nt
-    from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
-    from tensordist import distributed, special
-    from tensordist._declarations import Parameter, component, parameter, setting
-    from tensordist._distribution import TensorDistribution
-    from tensordist._distribution_module import DistributionModule
-    from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
-    from tensordist._families.binary import (
-        Bernoulli,
-        ContinuousBernoulli,
-        LogitRelaxedBernoulli,
-        RelaxedBernoulli,
-        SoftBernoulli,
-    )
-    from tensordist._families.categorical import (
-        Categorical,
-        EpsilonGreedy,
-        ExpRelaxedCategorical,
-        MultiCategorical,
-        Multinomial,
-        OneHotCategorical,
-        OneHotCategoricalStraightThrough,
-        RelaxedOneHotCategorical,
-        TwoHot,
-    )
-    from tensordist._families.composite import Independent, Joint, MixtureSameFamily, TransformedDistribution
-    from tensordist._families.counts import Binomial, Geometric, NegativeBinomial, Poisson
-    from tensordist._families.elementary import (
-        Cauchy,
-        Delta,
-        Exponential,
-        GeneralizedPareto,
-        Gumbel,
-        HalfCauchy,
-        Kumaraswamy,
-        Laplace,
-        Logistic,
-        Pareto,
-        Uniform,
-        Weibull,
-    )
-    from tensordist._families.gamma_beta import (
-        Beta,
-        Chi2,
-        Dirichlet,
-        FisherSnedecor,
-        Gamma,
-        InverseGamma,
-        ScaledBeta,
-        StudentT,
-    )
-    from tensordist._families.gaussian import (
-        ClampedNormal,
-        HalfNormal,
-        LogNormal,
-        Normal,
-        SymLog,
-        TanhNormal,
-        TruncatedNormal,
-        VonMises,
-    )
-    from tensordist._families.multivariate import (
-        LKJCholesky,
-        LogisticNormal,
-        LowRankMultivariateNormal,
-        MultivariateNormal,
-        Wishart,
-    )
-    from tensordist._hosts.tensordict import from_tensordict, to_tensordict
-    from tensordist._policy_head import PolicyHead
-    from tensordist._torch_modules import mirror_submodules as _mirror_submodules
-    from tensordist._torch_twins import from_torch
+from containers import (
+    MismatchError,
+    NestedBatch,
+    NonTensorData,
+    TensorContainer,
+    TensorDataClass,
+    TensorDict,
+    TensorSet,
+    cat,
+    load,
+    pad,
+    pad_sequence,
+    save,
+    stack,
+    stack_nt,
+)
+from containers import _restore as _restore  # Pickles name it.
+from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
+from tensordist import distributed, special
+from tensordist._core import Parameter, TensorDistribution, component, parameter, setting
+from tensordist._core.torch_twins import from_torch
+from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
+from tensordist._families.binary import (
+    Bernoulli,
+    ContinuousBernoulli,
+    LogitRelaxedBernoulli,
+    RelaxedBernoulli,
+    SoftBernoulli,
+)
+from tensordist._families.categorical import (
+    Categorical,
+    EpsilonGreedy,
+    ExpRelaxedCategorical,
+    MultiCategorical,
+    Multinomial,
+    OneHotCategorical,
+    OneHotCategoricalStraightThrough,
+    RelaxedOneHotCategorical,
+    TwoHot,
+)
+from tensordist._families.counts import Binomial, Geometric, NegativeBinomial, Poisson
+from tensordist._families.elementary import (
+    Cauchy,
+    Delta,
+    Exponential,
+    GeneralizedPareto,
+    Gumbel,
+    HalfCauchy,
+    Kumaraswamy,
+    Laplace,
+    Logistic,
+    Pareto,
+    Uniform,
+    Weibull,
+)
+from tensordist._families.gamma_beta import (
+    Beta,
+    Chi2,
+    Dirichlet,
+    FisherSnedecor,
+    Gamma,
+    InverseGamma,
+    ScaledBeta,
+    StudentT,
+)
+from tensordist._families.gaussian import (
+    ClampedNormal,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    SymLog,
+    TanhNormal,
+    TruncatedNormal,
+    VonMises,
+)
+from tensordist._families.multivariate import (
+    LKJCholesky,
+    LogisticNormal,
+    LowRankMultivariateNormal,
+    MultivariateNormal,
+    Wishart,
+)
+from tensordist._hosts.tensordict import from_tensordict, to_tensordict
+from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodules
+from tensordist._modules.distribution_module import DistributionModule
+from tensordist._modules.policy_head import PolicyHead
+from tensordist._wrappers import Independent, Joint, MixtureSameFamily, TransformedDistribution
 
 if TYPE_CHECKING:
     from tensordist import tensor_distribution as tensor_distribution
@@ -169,6 +179,7 @@ __all__ = [
     "LogitRelaxedBernoulli",
     "LowRankMultivariateNormal",
     "LowerCholeskyTransform",
+    "MismatchError",
     "MixtureSameFamily",
     "MultiCategorical",
     "Multinomial",

@@ -13,9 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from containers import messages
-from containers.checks import DeviceLike, MismatchError, as_device
-from containers.container import TensorContainer
+from containers import DeviceLike, MismatchError, TensorContainer, as_device, messages
 
 __all__ = ["all_gather", "broadcast", "recv", "send"]
 

@@ -112,6 +112,7 @@ def test_every_name_of_torch_distributions_is_here():
     from tensordist.transforms import TanhTransform
 
     assert positive is torch.distributions.constraints.positive
+    assert td.constraints is torch.distributions.constraints
     assert TanhTransform is torch.distributions.TanhTransform
     assert kl_divergence is td.kl_divergence
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from tensordist._distribution import TensorDistribution
-from tensordist._known_equal import known_equal
+from tensordist._core import TensorDistribution
+from tensordist._kernels.known_equal import known_equal
 
 
 class OnInterval(TensorDistribution):

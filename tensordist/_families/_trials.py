@@ -8,9 +8,8 @@ from torch import Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
-from tensordist._declarations import parameter
-from tensordist._distribution import TensorDistribution
-from tensordist.special._log_chances import log_complement, log_of, outcome_divergence
+from tensordist._core import TensorDistribution, parameter
+from tensordist._kernels.log_probabilities import log_complement, log_of, outcome_divergence
 
 # As in torch's binary cross-entropy, which stops its logarithms here.
 _CERTAIN_LOGIT = 100.0

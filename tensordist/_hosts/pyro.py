@@ -13,12 +13,10 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, Transform
 
 from containers import TensorContainer
-from kl_registry import kl_divergence
-from kl_registry.operand import CONVERTERS
-from tensordist._distribution import TensorDistribution, draw
+from kl_registry import CONVERTERS, kl_divergence
+from tensordist._core import TensorDistribution, draw
 from tensordist._families.binary import Bernoulli
 from tensordist._families.categorical import Categorical, OneHotCategorical
-from tensordist._families.composite import Independent, Joint, TransformedDistribution
 from tensordist._families.elementary import Logistic
 from tensordist._families.gamma_beta import InverseGamma, StudentT
 from tensordist._families.gaussian import TruncatedNormal
@@ -26,6 +24,7 @@ from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._families.multivariate import LogisticNormal
 from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
+from tensordist._wrappers import Independent, Joint, TransformedDistribution
 
 # They have a `loc` and a `scale`, but changing those does more than shift and stretch the draws.
 _NOT_LOCATION_SCALE = (WarpedNormal, TruncatedNormal, LogisticNormal)

@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any
 
-from tensordist._distribution import _NOT_FOR_PYRO, TensorDistribution
+from tensordist._core.distribution import _NOT_FOR_PYRO, TensorDistribution
 
 
 def guard_sites() -> None:

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.distributions import Transform, biject_to, constraints, transform_to
 from torch.nn.functional import logsigmoid
 
-from tensordist._distribution import TensorDistribution
+from tensordist._core import TensorDistribution
+from tensordist._core.support import bounds, innermost
 from tensordist._families.binary import SoftBernoulli
 from tensordist._families.categorical import ExpRelaxedCategorical
 from tensordist._families.elementary import Delta
 from tensordist._families.gaussian import ClampedNormal
-from tensordist._support import bounds, innermost
-from tensordist._unconstrained import unbroadcast
+from tensordist._modules.unconstrained import unbroadcast
 
 # Their scores are no densities over their supports, so a sampler would explore another law without noticing.
 _WITHOUT_DENSITY = (ClampedNormal, Delta, ExpRelaxedCategorical, SoftBernoulli)

@@ -6,11 +6,22 @@ from typing import Any
 
 from torch import Size, Tensor
 
-from containers import NonTensorData, TensorContainer, TensorDataClass, TensorDict
-from containers.checks import MismatchError, Path, as_device, check_fit, describe
-from containers.non_tensor import unpack
-from containers.sequences.packed import Packed, refuse
-from containers.type_names import find_container, public_name
+from containers import (
+    MismatchError,
+    NonTensorData,
+    Packed,
+    Path,
+    TensorContainer,
+    TensorDataClass,
+    TensorDict,
+    as_device,
+    check_fit,
+    describe,
+    find_container,
+    public_name,
+    refuse,
+    unpack,
+)
 
 # The entry that says which class a tensordict stands for, and how its other entries make an instance.
 _MARK = "__tensordist__"

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from tensordist import MixtureSameFamily, TransformedDistribution
+from tensordist._core.support import bounds
 from tensordist._families.categorical.class_index import OrderedClasses
 from tensordist._plot.curves import Array, Curve
-from tensordist._support import bounds
 from tensordist.testing._subject import answer
 
 _LEVELS = np.linspace(0.001, 0.999, 201)

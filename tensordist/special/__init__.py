@@ -5,7 +5,7 @@ float64, and the result has the arguments' dtype. An argument outside the domain
 domain the value is exact and the gradient is zero.
 """
 
-from ._regularised import (
+from tensordist._kernels.regularised import (
     betainc,
     betaincc,
     betainccinv,

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tensordist._distribution import TensorDistribution
+from tensordist._core import TensorDistribution
 from tensordist.testing import _gradient_laws, _probability_laws, _reference_law, _tensor_laws
 from tensordist.testing._report import Broken, NotApplicable, Outcome, Report
 from tensordist.testing._subject import Subject

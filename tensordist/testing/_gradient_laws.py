@@ -10,9 +10,8 @@ import torch
 from torch import Generator, Tensor
 from torch.distributions import constraints, transform_to
 
-from containers.checks import Path
-from containers.node import Node
-from tensordist._support import innermost
+from containers import Node, Path
+from tensordist._core.support import innermost
 from tensordist.testing._measure import preimage
 from tensordist.testing._report import Broken, NotApplicable, require, require_close
 from tensordist.testing._subject import Subject, answer

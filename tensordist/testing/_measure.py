@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 from torch.distributions import biject_to, identity_transform
 
-from tensordist._support import bounds, innermost
+from tensordist._core.support import bounds, innermost
 from tensordist.testing._report import NotApplicable
 
 _LEVELS = (0.001, 0.01, *(step / 16 for step in range(1, 16)), 0.99, 0.999)

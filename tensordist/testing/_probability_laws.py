@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensordist._support import bounds
+from tensordist._core.support import bounds
 from tensordist.testing._measure import Measure, at_most
 from tensordist.testing._report import NotApplicable, require, require_close
 from tensordist.testing._subject import Subject, answer

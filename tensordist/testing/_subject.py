@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from containers.node import Node
-from tensordist._distribution import TensorDistribution
+from containers import Node
+from tensordist._core import TensorDistribution
 from tensordist.testing._measure import Measure, measure_of
 from tensordist.testing._report import Broken, NotApplicable
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from containers.tensor_dict import TensorDict
-from tensordist._support import satisfies
+from containers import TensorDict
+from tensordist._core.support import satisfies
 from tensordist.testing._report import require, require_close
 from tensordist.testing._subject import NO_SUPPORT, Subject, answer, unvalidated
 

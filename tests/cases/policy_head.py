@@ -2,7 +2,7 @@
 
 import math
 
-from tensordist._policy_head.pinned_normal import PinnedNormal
+from tensordist._modules.policy_head.pinned_normal import PinnedNormal
 from tests.cases.table import Pair, t
 
 

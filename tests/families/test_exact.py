@@ -40,7 +40,7 @@ def values_of(family, row):
         return list(rounded(row["at"]))
     d = family(**parameters(row))
     points = d.icdf(torch.tensor(LEVELS, dtype=torch.float64)).float().double().unique()
-    lower, upper = td._support.bounds(d.support)
+    lower, upper = td._core.support.bounds(d.support)
     normal = (points == 0) | (points.abs() > 1e-30) & (points.abs() < 1e30)
     return list(points[normal & (d.support.is_discrete | (points > lower) & (points < upper))])
 
@@ -90,7 +90,7 @@ def quantile_faults(table, index, dtype):
     row, formulas = table.rows[index], table.formulas
     params = {name: precise(value) for name, value in parameters(row).items()}
     d, _ = built(table.family, row, dtype)
-    lower, upper = map(float, td._support.bounds(d.detach().support))
+    lower, upper = map(float, td._core.support.bounds(d.detach().support))
     tolerance = TOLERANCE[dtype]
     levels = rounded(LEVELS)
     for level, x in zip(levels.tolist(), d.icdf(levels.to(dtype)).tolist(), strict=True):

@@ -8,7 +8,7 @@ import torch
 import tensordist as td
 from kl_registry.compute import _resolve
 from kl_registry.rules import RULES, registered_pairs
-from tensordist._families.composite.foreign import Foreign
+from tensordist._wrappers.foreign import Foreign
 from tensordist.testing._measure import measure_of
 from tensordist.testing._subject import Subject, answer, unvalidated
 from tests.cases import ORDINARY, PAIRS
@@ -46,7 +46,7 @@ def assert_is_the_integral(claimed, subject, q):
     if measure is not None and not p.event_shape and not p.support.is_discrete:
         # The integrand has q's kinks too, and may peak far out in p's tails.
         spread = torch.arange(-60, 61, 2) * (draws.quantile(0.84) - draws.median()) + draws.median()
-        own = [answer(q, "median"), *td._support.bounds(q.support)]
+        own = [answer(q, "median"), *td._core.support.bounds(q.support)]
         kinks = [float(x) for x in (*own, *spread) if x is not None]
         measure = measure_of(p, draws[:2000], torch.finfo(torch.float64), None, kinks)
     if measure is not None and measure.below + measure.above < 1e-4:
@@ -54,7 +54,9 @@ def assert_is_the_integral(claimed, subject, q):
         terms = measure.terms(scores - rival)
         moderate = measure.points.reshape(len(terms), -1).abs().amax(1) < 1e25
         escapes = (
-            (rival == -math.inf) & (scores > -math.inf) & ~td._support.satisfies(q.support, measure.points)
+            (rival == -math.inf)
+            & (scores > -math.inf)
+            & ~td._core.support.satisfies(q.support, measure.points)
         )
         if escapes.any() or terms[~moderate].abs().sum() > 1e-3 or terms.sum() > 1e100:
             assert claimed > 1e3

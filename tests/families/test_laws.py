@@ -67,7 +67,7 @@ def test_outside_the_support_scores_minus_infinity(case):
     d = unvalidated(case.build()).clone().requires_grad_()
     draw = d.sample().double()
     for value in (draw - 1e4, draw + 1e4, draw + 0.5, -draw - 1):
-        outside = ~td._support.satisfies(d.support, value)
+        outside = ~td._core.support.satisfies(d.support, value)
         scores = d.log_prob(value)
         assert (scores[outside.expand(scores.shape)] == -torch.inf).all()
         if scores.requires_grad:

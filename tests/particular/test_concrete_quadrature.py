@@ -83,7 +83,7 @@ def test_chunks_change_no_value_or_derivative(heats, monkeypatch):
         return torch.autograd.grad(work(leaf).sum(), leaf), torch.func.jvp(work, (logits,), (logits,))
 
     whole = results()
-    monkeypatch.setattr("tensordist.special._gumbel_sums._CLASSES_PER_CHUNK", 12)
+    monkeypatch.setattr("tensordist._kernels.gumbel_sums._CLASSES_PER_CHUNK", 12)
     assert_close(results(), whole)
 
 

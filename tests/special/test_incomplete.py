@@ -9,8 +9,8 @@ import scipy.special
 import torch
 
 from tensordist import special
-from tensordist.special._incomplete import log_beta_tail_at_logit
-from tensordist.special._incomplete_inverse import beta_quantile_logit, gamma_quantile_log_ratio
+from tensordist._kernels.incomplete import log_beta_tail_at_logit
+from tensordist._kernels.incomplete_inverse import beta_quantile_logit, gamma_quantile_log_ratio
 from tests.special.continued_fractions import exact_beta, exact_gamma, mp
 
 INF, NAN = math.inf, math.nan

@@ -4,7 +4,7 @@ import mpmath
 import pytest
 import torch
 
-from tensordist.special._normal import normal_cdf, normal_icdf, normal_log_cdf
+from tensordist._kernels.normal import normal_cdf, normal_icdf, normal_log_cdf
 
 TOLERANCE = {torch.float32: 2e-5, torch.float64: 1e-12}
 POINTS = [-1e15, -1e4, -200.0, -12.0, -3.0, -1e-3, 0.0, 1e-3, 0.5, 6.0, 12.0, 1e4]

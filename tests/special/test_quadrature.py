@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from tensordist.special._quadrature import gauss_legendre, tanh_sinh
+from tensordist._kernels.quadrature import gauss_legendre, tanh_sinh
 
 DOUBLE = torch.zeros((), dtype=torch.float64)
 

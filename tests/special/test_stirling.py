@@ -9,8 +9,8 @@ import scipy.special
 import scipy.stats
 import torch
 
-from tensordist.special import _stirling as stirling
-from tensordist.special._gamma_sampler import sample_log_gamma
+from tensordist._kernels import stirling
+from tensordist._kernels.gamma_sampler import sample_log_gamma
 
 mp = mpmath.mp.clone()
 mp.dps = 80

@@ -8,7 +8,7 @@ import pytest
 import torch
 from mpmath import mpf
 
-from tensordist.special._tanh_normal import (
+from tensordist._kernels.tanh_normal import (
     tanh_normal_entropy,
     tanh_normal_mean,
     tanh_normal_peak,

@@ -10,8 +10,8 @@ import pytest
 import torch
 from mpmath import mpf
 
-from tensordist.special._truncated_normal import Truncation
-from tensordist.special._truncated_normal_integrals import (
+from tensordist._kernels.truncated_normal import Truncation
+from tensordist._kernels.truncated_normal_integrals import (
     Grid,
     Parameters,
     divergence,

@@ -7,10 +7,15 @@ from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist.special._elementary import Constant
-from tensordist.special._log_chances import may_need_gradient, outcome_entropy, score_counts, weighted_log
+from tensordist._kernels.elementary import Constant
+from tensordist._kernels.log_probabilities import (
+    may_need_gradient,
+    outcome_entropy,
+    score_counts,
+    weighted_log,
+)
 
 _ONE = Constant(1.0)
 

@@ -7,10 +7,10 @@ from torch.distributions import constraints
 from typing_extensions import Self
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter, setting
+from tensordist._core import Parameter, parameter, setting
 from tensordist._families._trials import Trials, probs_parameter
-from tensordist.special import _unit_exponential as falling
-from tensordist.special._elementary import log1mexp
+from tensordist._kernels import unit_exponential as falling
+from tensordist._kernels.elementary import log1mexp
 
 
 class ContinuousBernoulli(Trials):

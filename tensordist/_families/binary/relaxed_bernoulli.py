@@ -8,13 +8,13 @@ from torch.nn.functional import logsigmoid
 from typing_extensions import Self
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families._trials import Trials, probs_parameter
-from tensordist.special._chunked import in_chunks
-from tensordist.special._elementary import Constant, safe_log
-from tensordist.special._log_chances import barrier
-from tensordist.special._logistic_integrals import logistic_log_density, logistic_rule, peak_logit
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import Constant, safe_log
+from tensordist._kernels.log_probabilities import barrier
+from tensordist._kernels.logistic_integrals import logistic_log_density, logistic_rule, peak_logit
 
 _ZERO, _ONE = Constant(0.0), Constant(1.0)
 

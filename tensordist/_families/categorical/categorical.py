@@ -7,10 +7,10 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution
 
 from kl_registry import register_kl
+from tensordist._core.support import HALF
 from tensordist._families.categorical.class_index import ClassIndex
 from tensordist._families.categorical.classes import WeightedChoice, classes_kl
-from tensordist._support import HALF
-from tensordist.special._class_tables import class_weights, draw_each_row, entropy_of_logits, log_softmax
+from tensordist._kernels.class_tables import class_weights, draw_each_row, entropy_of_logits, log_softmax
 
 _NO_CLASS = -(2**62) - 1  # nll_loss must be given an index to skip. No float rounds to this one.
 

@@ -9,9 +9,9 @@ from torch.distributions import constraints
 from torch.nn.functional import pad
 from typing_extensions import Self
 
+from tensordist._core.support import HALF
 from tensordist._families.categorical.classes import OneOfClasses
-from tensordist._support import HALF
-from tensordist.special._class_tables import draw_classes, pick, search
+from tensordist._kernels.class_tables import draw_classes, pick, search
 
 
 class IntegerValued(OneOfClasses):

@@ -9,12 +9,11 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.distributions import constraints
 
-from containers.checks import MismatchError
-from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
-from tensordist._parameterized import CAN_TRACE_ATTRIBUTES
-from tensordist.special._class_tables import entropy_of_logits, log_softmax, softmax, table_entropy, table_kl
-from tensordist.special._elementary import safe_log
+from containers import MismatchError
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core.parameterized import CAN_TRACE_ATTRIBUTES
+from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, softmax, table_entropy, table_kl
+from tensordist._kernels.elementary import safe_log
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
 
@@ -53,7 +52,7 @@ def with_uniform(probs: Tensor, share: Tensor, mask: Tensor | None) -> Tensor:
     return torch.addcmul(allowed * (share / allowed.sum(-1, keepdim=True)), probs, 1 - share)
 
 
-class OverClasses(TensorDistribution):
+class CategoricalBase(TensorDistribution):
     """A family whose first vector parameter has one entry per class. It is stored as it was given."""
 
     @property
@@ -148,7 +147,7 @@ class OverClasses(TensorDistribution):
             self._require(holds, "logits", "'an allowed class is above -inf, and none is inf'")
 
 
-class OneOfClasses(OverClasses):
+class OneOfClasses(CategoricalBase):
     """One draw among the classes, however it is written."""
 
     def _entropy(self) -> Tensor:
@@ -188,7 +187,7 @@ class WeightedChoice(OneOfClasses):
         return super()._derive(name) if name in ("mask", "unimix") else super()._stored_form(name)
 
 
-def same_classes(p: OverClasses, q: OverClasses) -> None:
+def same_classes(p: CategoricalBase, q: CategoricalBase) -> None:
     if p._num_events != q._num_events:
         raise ValueError(
             f"a KL needs equal numbers of classes, got {p._num_events} for {type(p).__name__} "
@@ -196,6 +195,6 @@ def same_classes(p: OverClasses, q: OverClasses) -> None:
         )
 
 
-def classes_kl(p: OverClasses, q: OverClasses) -> Tensor:
+def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
     same_classes(p, q)
     return table_kl(p._log_probs(), q._log_probs())

@@ -3,11 +3,11 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families.categorical.categorical import Categorical
 from tensordist._families.categorical.class_index import ClassIndex
 from tensordist._families.categorical.classes import classes_kl, mask_parameter, with_uniform
-from tensordist.special._elementary import safe_log
+from tensordist._kernels.elementary import safe_log
 
 
 class EpsilonGreedy(ClassIndex):

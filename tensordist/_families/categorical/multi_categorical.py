@@ -7,9 +7,9 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from containers.checks import MismatchError
+from containers import MismatchError
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter, setting
+from tensordist._core import Parameter, parameter, setting
 from tensordist._families.categorical.categorical import Categorical
 from tensordist._families.categorical.class_index import IntegerValued
 from tensordist._families.categorical.classes import classes_kl, mask_parameter

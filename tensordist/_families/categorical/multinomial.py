@@ -9,16 +9,16 @@ from torch.distributions import constraints
 from typing_extensions import Self
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, setting
+from tensordist._core import Parameter, setting
 from tensordist._families.categorical.classes import (
-    OverClasses,
+    CategoricalBase,
     classes_kl,
     logits_parameter,
     probs_parameter,
     weights_of,
 )
-from tensordist.special._class_tables import complement, draw_along_rows, split_off_infinity
-from tensordist.special._multinomial import (
+from tensordist._kernels.class_tables import complement, draw_along_rows, split_off_infinity
+from tensordist._kernels.multinomial import (
     draw_by_halving,
     log_mass_by_deviances,
     log_mass_by_factorials,
@@ -34,7 +34,7 @@ class _LargeCounts(constraints.multinomial):
         return super().check(x.double())  # type: ignore[no-any-return,no-untyped-call]
 
 
-class Multinomial(OverClasses):
+class Multinomial(CategoricalBase):
     """The counts x of `total_count` categorical draws, with mass `n! * prod(probs**x / x!)`.
 
     As in torch, `log_prob` takes n from the value, which may sum to less than `total_count`. With validation

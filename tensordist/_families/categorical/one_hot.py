@@ -7,9 +7,9 @@ from torch.distributions import constraints
 from typing_extensions import Self
 
 from kl_registry import register_kl
+from tensordist._core.support import HALF
 from tensordist._families.categorical.classes import WeightedChoice, classes_kl, weights_of
-from tensordist._support import HALF
-from tensordist.special._class_tables import complement, draw_classes, one_hot, pick
+from tensordist._kernels.class_tables import complement, draw_classes, one_hot, pick
 
 # A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
 _SLACK = 1e-6

@@ -8,31 +8,31 @@ from torch.distributions import Distribution, ExpTransform, Transform, constrain
 from typing_extensions import Self
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.parameterized import Parameterized
+from tensordist._core.support import satisfies
 from tensordist._families.categorical.classes import (
-    OverClasses,
+    CategoricalBase,
     is_differentiated,
     logits_parameter,
     probs_parameter,
     weights_of,
 )
-from tensordist._parameterized import Parameterized
-from tensordist._support import satisfies
-from tensordist.special._class_major import (
+from tensordist._kernels.class_major import (
     class_major,
     class_major_log_softmax,
     class_major_noise,
     class_major_softmax,
 )
-from tensordist.special._class_tables import log_softmax, split_off_infinity
-from tensordist.special._elementary import Constant
-from tensordist.special._gumbel_sums import EULER_GAMMA, mean_logsumexp
+from tensordist._kernels.class_tables import log_softmax, split_off_infinity
+from tensordist._kernels.elementary import Constant
+from tensordist._kernels.gumbel_sums import EULER_GAMMA, mean_logsumexp
 
 _ONE = Constant(1.0)
 _MASKED_BELOW = {dtype: -math.sqrt(torch.finfo(dtype).max) for dtype in (torch.float32, torch.float64)}
 
 
-class _Concrete(OverClasses):
+class _Concrete(CategoricalBase):
     """The law of `softmax((logits + gumbel noise) / temperature)`, worked in the logs of its coordinates.
 
     A class of probability zero drops out: its coordinate is 0, and the density is that of the others.

@@ -5,13 +5,13 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from containers.checks import MismatchError
+from containers import MismatchError
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter, setting
+from tensordist._core import Parameter, parameter, setting
+from tensordist._core.broadcasting import compact
 from tensordist._families.categorical.class_index import OrderedClasses
 from tensordist._families.categorical.classes import classes_kl
-from tensordist.special._class_tables import draw_classes, pick, search, table_kl
+from tensordist._kernels.class_tables import draw_classes, pick, search, table_kl
 
 _LOW, _HIGH = -20.0, 20.0
 

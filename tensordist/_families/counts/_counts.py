@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from tensordist._distribution import TensorDistribution
-from tensordist._known_equal import known_equal
-from tensordist.special._count_quantiles import rounded_cdf
-from tensordist.special._log_chances import score_counts
+from tensordist._core import TensorDistribution
+from tensordist._kernels.count_quantiles import rounded_cdf
+from tensordist._kernels.known_equal import known_equal
+from tensordist._kernels.log_probabilities import score_counts
 
 # torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
 _LARGEST_RATE = 2.0**30

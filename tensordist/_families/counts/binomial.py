@@ -6,16 +6,16 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
 from tensordist._families.counts._counts import Counts, is_plain_float32, unless_counts_agree
-from tensordist.special._binomial_sampler import sample_binomial
-from tensordist.special._chunked import in_chunks
-from tensordist.special._count_masses import binomial_log_mass
-from tensordist.special._count_quantiles import binomial_log_tail, count_quantile
-from tensordist.special._count_scores import binomial_score
-from tensordist.special._count_sums import count_entropy, count_rule, summed_divergence
-from tensordist.special._log_chances import score_counts, weighted_log
+from tensordist._kernels.binomial_sampler import sample_binomial
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.count_masses import binomial_log_mass
+from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
+from tensordist._kernels.count_scores import binomial_score
+from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
+from tensordist._kernels.log_probabilities import score_counts, weighted_log
 
 
 class Binomial(Counts, Trials):

@@ -6,11 +6,11 @@ from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._families.counts._counts import Counts
-from tensordist.special._count_quantiles import count_quantile, geometric_log_cdf
-from tensordist.special._log_chances import (
+from tensordist._kernels.count_quantiles import count_quantile, geometric_log_cdf
+from tensordist._kernels.log_probabilities import (
     log_complement,
     log_of,
     may_need_gradient,
@@ -18,7 +18,7 @@ from tensordist.special._log_chances import (
     outcome_entropy,
     weighted_log,
 )
-from tensordist.special._near_zero import expm1mx
+from tensordist._kernels.near_zero import expm1mx
 
 
 class Geometric(Counts, Trials):

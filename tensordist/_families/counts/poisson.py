@@ -5,17 +5,17 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families.binary.bernoulli import Bernoulli
 from tensordist._families.counts._counts import Counts, is_plain_float32, sample_poisson
 from tensordist._families.counts.binomial import Binomial
-from tensordist.special._count_masses import poisson_log_mass
-from tensordist.special._count_quantiles import count_quantile, poisson_log_tail
-from tensordist.special._count_scores import poisson_score
-from tensordist.special._count_sums import count_entropy, count_rule
-from tensordist.special._elementary import safe_log
-from tensordist.special._log_chances import log_of, outcome_divergence, outcome_entropy, weighted_log
-from tensordist.special._stirling import deviance
+from tensordist._kernels.count_masses import poisson_log_mass
+from tensordist._kernels.count_quantiles import count_quantile, poisson_log_tail
+from tensordist._kernels.count_scores import poisson_score
+from tensordist._kernels.count_sums import count_entropy, count_rule
+from tensordist._kernels.elementary import safe_log
+from tensordist._kernels.log_probabilities import log_of, outcome_divergence, outcome_entropy, weighted_log
+from tensordist._kernels.stirling import deviance
 
 
 class Poisson(Counts):

@@ -10,8 +10,8 @@ from tensordist._families.elementary import Exponential, Pareto, Uniform, Weibul
 from tensordist._families.elementary._base import EULER_GAMMA
 from tensordist._families.gamma_beta import Gamma
 from tensordist._families.gaussian import Normal
-from tensordist.special._near_zero import expm1_over
-from tensordist.special._stirling import log1pmx, polynomial
+from tensordist._kernels.near_zero import expm1_over
+from tensordist._kernels.stirling import log1pmx, polynomial
 
 _UNIFORM_GAP_SERIES = tuple(-1 / (2 * n * (2 * n + 1)) for n in range(1, 9))
 

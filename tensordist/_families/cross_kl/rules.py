@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from kl_registry import register_kl
-from tensordist._distribution import TensorDistribution
+from tensordist._core import TensorDistribution
+from tensordist._core.support import bounds, interior_point
 from tensordist._families.binary import ContinuousBernoulli
 from tensordist._families.cross_kl.means import LOG_GAP, LOG_MEAN_DECAY, uniform_log_gap
 from tensordist._families.elementary import (
@@ -27,11 +28,10 @@ from tensordist._families.elementary import (
 )
 from tensordist._families.gamma_beta import Beta, Gamma
 from tensordist._families.gaussian import Normal
-from tensordist._in_float64 import in_float64
-from tensordist._support import bounds, interior_point
-from tensordist.special._elementary_integrals import mean_log_power_gap
-from tensordist.special._normal import folded_mean
-from tensordist.special._stirling import log_beta
+from tensordist._kernels.elementary_integrals import mean_log_power_gap
+from tensordist._kernels.normal import folded_mean
+from tensordist._kernels.precision import in_float64
+from tensordist._kernels.stirling import log_beta
 
 Formula = Callable[[Any, Any], Tensor]
 

@@ -7,15 +7,14 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import Transform, constraints
 
-from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
-from tensordist._torch_twins import from_torch
-from tensordist.special._near_zero import magnitude
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core.torch_twins import from_torch
+from tensordist._kernels.near_zero import magnitude
 
 EULER_GAMMA = 0.5772156649015329
 
 
-class Inverted(TensorDistribution):
+class InverseCDFSampled(TensorDistribution):
     """Its noise is never at an end of its range, where a quantile is infinite."""
 
     def _open_uniform(self, shape: Size, generator: Generator | None) -> Tensor:
@@ -41,7 +40,7 @@ class Inverted(TensorDistribution):
         return self._keep_inside(super().deterministic_sample)
 
 
-class TransformedInTorch(Inverted):
+class TransformedInTorch(InverseCDFSampled):
     """torch builds it as a `TransformedDistribution`, and so has these two attributes."""
 
     @property
@@ -53,7 +52,7 @@ class TransformedInTorch(Inverted):
         return self._to_torch().transforms  # type: ignore[attr-defined, no-any-return]
 
 
-class Symmetric(Inverted):
+class Symmetric(InverseCDFSampled):
     """A location-scale family that is symmetric about `loc`. It writes only its left tail."""
 
     loc: Parameter = parameter(constraints.real)

@@ -4,11 +4,11 @@ import torch
 from torch import Generator, Size, Tensor
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import (
     Symmetric,
 )
-from tensordist._in_float64 import in_float64
+from tensordist._kernels.precision import in_float64
 
 
 class Cauchy(Symmetric):

@@ -5,14 +5,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
-from tensordist._families.elementary._base import Inverted
-from tensordist.special._log_hazard import log_cdf_at_log_hazard
-from tensordist.special._near_zero import expm1mx, precise_log_ratio
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
+from tensordist._families.elementary._base import InverseCDFSampled
+from tensordist._kernels.log_hazard import log_cdf_at_log_hazard
+from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
 
 
-class Exponential(Inverted):
+class Exponential(InverseCDFSampled):
     """The density rate * exp(-rate * x), for x >= 0.
 
     >>> tensordist.Exponential(2.0).log_survival(100.0)

@@ -5,23 +5,23 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
-from tensordist._families.elementary._base import Inverted
-from tensordist._in_float64 import in_float64
-from tensordist._support import HALF
-from tensordist.special._elementary import ONE
-from tensordist.special._elementary_integrals import damped_reciprocal_integral
-from tensordist.special._log_hazard import largest_growth
-from tensordist.special._near_zero import (
+from tensordist._core import Parameter, parameter
+from tensordist._core.support import HALF
+from tensordist._families.elementary._base import InverseCDFSampled
+from tensordist._kernels.elementary import ONE
+from tensordist._kernels.elementary_integrals import damped_reciprocal_integral
+from tensordist._kernels.log_hazard import largest_growth
+from tensordist._kernels.near_zero import (
     expm1_over,
     log1p_over,
     log_power_of_zero,
     magnitude,
     precise_log_ratio,
 )
+from tensordist._kernels.precision import in_float64
 
 
-class GeneralizedPareto(Inverted):
+class GeneralizedPareto(InverseCDFSampled):
     """The law whose survival function is (1 + c z)**(-1 / c), with z = (x - loc) / scale >= 0.
 
     c is `concentration`. At c = 0 the law is exponential, and for c < 0 it ends at z = -1 / c. The mean is

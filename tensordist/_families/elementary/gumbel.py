@@ -5,20 +5,20 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
 )
-from tensordist._in_float64 import in_float64
-from tensordist.special._log_hazard import (
+from tensordist._kernels.log_hazard import (
     log_cdf_at_log_hazard,
     log_survival_at_log_hazard,
 )
-from tensordist.special._near_zero import (
+from tensordist._kernels.near_zero import (
     expm1mx,
 )
+from tensordist._kernels.precision import in_float64
 
 
 class Gumbel(TransformedInTorch):

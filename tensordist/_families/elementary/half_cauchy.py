@@ -5,7 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families.elementary._base import (
     TransformedInTorch,
 )
@@ -15,7 +15,7 @@ from tensordist._families.elementary.cauchy import (
     log_cauchy_kernel,
     quarter_turn_tangent,
 )
-from tensordist._in_float64 import in_float64
+from tensordist._kernels.precision import in_float64
 
 
 class HalfCauchy(TransformedInTorch):

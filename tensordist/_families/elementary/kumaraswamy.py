@@ -3,19 +3,19 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
     outside_score,
 )
-from tensordist._in_float64 import in_float64
-from tensordist.special._elementary import least_positive, log1mexp
-from tensordist.special._elementary_integrals import log_moment_ratio, mean_log_power_gap
-from tensordist.special._log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
-from tensordist.special._near_zero import expm1mx, log_power_of_zero, precise_log_ratio
-from tensordist.special._stirling import log_beta
+from tensordist._kernels.elementary import least_positive, log1mexp
+from tensordist._kernels.elementary_integrals import log_moment_ratio, mean_log_power_gap
+from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
+from tensordist._kernels.near_zero import expm1mx, log_power_of_zero, precise_log_ratio
+from tensordist._kernels.precision import in_float64
+from tensordist._kernels.stirling import log_beta
 
 
 class Kumaraswamy(TransformedInTorch):

@@ -4,16 +4,16 @@ import torch
 from torch import Generator, Size, Tensor
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import (
     Symmetric,
 )
-from tensordist._in_float64 import in_float64
-from tensordist.special._near_zero import (
+from tensordist._kernels.near_zero import (
     expm1mx,
     magnitude,
     precise_log_ratio,
 )
+from tensordist._kernels.precision import in_float64
 
 
 class Laplace(Symmetric):

@@ -5,17 +5,17 @@ from torch import Generator, Size, Tensor
 from torch.nn.functional import logsigmoid
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import (
     Symmetric,
 )
-from tensordist._in_float64 import in_float64
-from tensordist.special._elementary_integrals import (
+from tensordist._kernels.elementary_integrals import (
     mean_logistic_distance,
 )
-from tensordist.special._near_zero import (
+from tensordist._kernels.near_zero import (
     precise_log_ratio,
 )
+from tensordist._kernels.precision import in_float64
 
 
 class Logistic(Symmetric):

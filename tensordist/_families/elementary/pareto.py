@@ -5,13 +5,13 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import (
     TransformedInTorch,
 )
-from tensordist.special._log_hazard import largest_exponent
-from tensordist.special._near_zero import (
+from tensordist._kernels.log_hazard import largest_exponent
+from tensordist._kernels.near_zero import (
     expm1mx,
     precise_log_ratio,
 )

@@ -5,9 +5,8 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.elementary._base import outside_score
 
 

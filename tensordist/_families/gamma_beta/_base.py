@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Generator, Size, Tensor
 
-from tensordist._broadcasting import compact
-from tensordist._distribution import TensorDistribution
-from tensordist.special._elementary import least_positive
-from tensordist.special._gamma_sampler import sample_log_gamma
+from tensordist._core import TensorDistribution
+from tensordist._core.broadcasting import compact
+from tensordist._kernels.elementary import least_positive
+from tensordist._kernels.gamma_sampler import sample_log_gamma
 
 
 def wide(parameter: Tensor, event_rank: int = 0) -> Tensor:

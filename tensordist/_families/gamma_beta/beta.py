@@ -6,8 +6,8 @@ from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gamma_beta._base import (
     TailFamily,
     clamp_keeping_gradient,
@@ -15,9 +15,8 @@ from tensordist._families.gamma_beta._base import (
     wide,
 )
 from tensordist._families.gamma_beta.gamma import Gamma
-from tensordist.special import betaincinv, log_betainc, log_betaincc
-from tensordist.special._elementary import ONE, ZERO, least_positive
-from tensordist.special._gamma_forms import (
+from tensordist._kernels.elementary import ONE, ZERO, least_positive
+from tensordist._kernels.gamma_forms import (
     beta_score_of_logs,
     dirichlet_divergence,
     dirichlet_entropy,
@@ -27,6 +26,7 @@ from tensordist.special._gamma_forms import (
     log_peak,
     mean_log_ratio,
 )
+from tensordist._kernels.regularised import betaincinv, log_betainc, log_betaincc
 
 
 class Beta(TailFamily):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from tensordist._declarations import Declaration, Parameter, parameter
+from tensordist._core.declarations import Declaration, Parameter, parameter
 from tensordist._families.gamma_beta.gamma import Gamma
 
 

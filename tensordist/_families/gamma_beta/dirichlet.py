@@ -7,18 +7,18 @@ from torch.distributions import constraints
 from torch.nn.functional import pad
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
+from tensordist._core.support import is_off_simplex
 from tensordist._families.gamma_beta._base import PositiveFamily, spread, wide
-from tensordist._support import is_off_simplex
-from tensordist.special._gamma_forms import (
+from tensordist._kernels.gamma_forms import (
     dirichlet_divergence,
     dirichlet_entropy,
     fall,
     gamma_score_less_peak,
     log_peak,
 )
-from tensordist.special._gamma_sampler import sample_gamma_factors
+from tensordist._kernels.gamma_sampler import sample_gamma_factors
 
 
 class Dirichlet(PositiveFamily):

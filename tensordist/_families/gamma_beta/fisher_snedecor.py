@@ -5,20 +5,20 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gamma_beta._base import (
     PositiveFamily,
     TailFamily,
     capped_exp,
     log_gamma_ratio,
 )
-from tensordist.special._chunked import in_chunks
-from tensordist.special._elementary import ONE_HALF
-from tensordist.special._gamma_forms import fisher_fall_at, log_beta_peak, mean_log_ratio
-from tensordist.special._incomplete import log_beta_tail_at_logit
-from tensordist.special._incomplete_inverse import beta_quantile_logit
-from tensordist.special._ratio_divergences import fisher_divergence
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import ONE_HALF
+from tensordist._kernels.gamma_forms import fisher_fall_at, log_beta_peak, mean_log_ratio
+from tensordist._kernels.incomplete import log_beta_tail_at_logit
+from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.ratio_divergences import fisher_divergence
 
 
 class FisherSnedecor(PositiveFamily, TailFamily):

@@ -5,12 +5,12 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, spread, wide
-from tensordist.special import gammaincinv, log_gammainc, log_gammaincc
-from tensordist.special._elementary import ZERO
-from tensordist.special._gamma_forms import gamma_divergence, gamma_score_less_peak, log_peak, mean_log_ratio
+from tensordist._kernels.elementary import ZERO
+from tensordist._kernels.gamma_forms import gamma_divergence, gamma_score_less_peak, log_peak, mean_log_ratio
+from tensordist._kernels.regularised import gammaincinv, log_gammainc, log_gammaincc
 
 
 class Gamma(PositiveFamily, TailFamily):

@@ -5,14 +5,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import PowerTransform, Transform, constraints
 
 from kl_registry import kl_divergence, register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, capped_exp, spread, wide
 from tensordist._families.gamma_beta.gamma import Gamma
-from tensordist.special import log_gammainc, log_gammaincc
-from tensordist.special._gamma_forms import fall, log_peak, mean_log_ratio
-from tensordist.special._gamma_sampler import sample_log_gamma
-from tensordist.special._incomplete_inverse import gamma_quantile_log_ratio
+from tensordist._kernels.gamma_forms import fall, log_peak, mean_log_ratio
+from tensordist._kernels.gamma_sampler import sample_log_gamma
+from tensordist._kernels.incomplete_inverse import gamma_quantile_log_ratio
+from tensordist._kernels.regularised import log_gammainc, log_gammaincc
 
 
 class InverseGamma(PositiveFamily, TailFamily):

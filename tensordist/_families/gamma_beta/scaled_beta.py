@@ -6,7 +6,7 @@ from torch.distributions import AffineTransform, Distribution, TransformedDistri
 from torch.nn.functional import logsigmoid
 
 from kl_registry import kl_divergence, register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gamma_beta._base import (
     TailFamily,
@@ -14,11 +14,11 @@ from tensordist._families.gamma_beta._base import (
     log_gamma_ratio,
 )
 from tensordist._families.gamma_beta.beta import Beta
-from tensordist.special import log_betainc, log_betaincc
-from tensordist.special._chunked import in_chunks
-from tensordist.special._elementary import least_positive
-from tensordist.special._incomplete_inverse import beta_quantile_logit
-from tensordist.special._ratio_divergences import nested_beta_divergence
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import least_positive
+from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.ratio_divergences import nested_beta_divergence
+from tensordist._kernels.regularised import log_betainc, log_betaincc
 
 
 class ScaledBeta(TailFamily):

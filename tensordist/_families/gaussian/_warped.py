@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Generator, Size, Tensor
 
-from tensordist._distribution import TensorDistribution
+from tensordist._core import TensorDistribution
 from tensordist._families.gaussian.normal import Normal
-from tensordist.special._normal import normal_cdf, normal_icdf, normal_log_cdf
+from tensordist._kernels.normal import normal_cdf, normal_icdf, normal_log_cdf
 
 
 class WarpedNormal(TensorDistribution):

@@ -5,17 +5,17 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families._interval import OnInterval
 from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist.special._chunked import in_chunks
-from tensordist.special._clamped_normal import (
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamped_normal import (
     clamped_divergence,
     clamped_entropy,
     clamped_mean,
     clamped_variance,
 )
-from tensordist.special._normal import normal_icdf, normal_log_cdf, normal_log_density
+from tensordist._kernels.normal import normal_icdf, normal_log_cdf, normal_log_density
 
 
 class ClampedNormal(WarpedNormal, OnInterval):

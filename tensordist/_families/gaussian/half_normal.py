@@ -5,11 +5,10 @@ from torch import Generator, Size, Tensor
 from torch.distributions import AbsTransform, Transform, constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gaussian.normal import Normal
-from tensordist.special._normal import (
+from tensordist._kernels.normal import (
     SQRT_HALF,
     normal_entropy,
     normal_icdf,

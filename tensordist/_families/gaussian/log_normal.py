@@ -3,11 +3,11 @@ from torch import Tensor
 from torch.distributions import ExpTransform, Transform, constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist.special._normal import normal_divergence, normal_entropy, normal_log_density
-from tensordist.special._warped_normal import finite_exponent, log_normal_stddev
+from tensordist._kernels.normal import normal_divergence, normal_entropy, normal_log_density
+from tensordist._kernels.warped_normal import finite_exponent, log_normal_stddev
 
 
 class LogNormal(WarpedNormal):

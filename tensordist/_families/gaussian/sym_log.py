@@ -2,13 +2,13 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist.special._chunked import in_chunks
-from tensordist.special._log_hazard import largest_growth
-from tensordist.special._normal import folded_mean, normal_divergence, normal_entropy, normal_log_density
-from tensordist.special._warped_normal import symexp, symexp_mean, symexp_stddev, symlog
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.log_hazard import largest_growth
+from tensordist._kernels.normal import folded_mean, normal_divergence, normal_entropy, normal_log_density
+from tensordist._kernels.warped_normal import symexp, symexp_mean, symexp_stddev, symlog
 
 
 class SymLog(WarpedNormal):

@@ -7,22 +7,22 @@ from torch.distributions import constraints
 from torch.nn.functional import softplus
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
+from tensordist._core.support import HALF
 from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist._support import HALF
-from tensordist.special._chunked import in_chunks
-from tensordist.special._elementary import HALF_LOG_TWO_PI, Constant
-from tensordist.special._normal import normal_divergence, normal_log_density
-from tensordist.special._tanh_normal import (
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, Constant
+from tensordist._kernels.normal import normal_divergence, normal_log_density
+from tensordist._kernels.tanh_normal import (
     stretched_tanh,
     tanh_normal_entropy,
     tanh_normal_mean,
     tanh_normal_peak,
     tanh_normal_variance,
 )
-from tensordist.special._tanh_normal_divergence import nested_divergence
+from tensordist._kernels.tanh_normal_divergence import nested_divergence
 
 _UNIT_INTERVAL = constraints.interval(-1.0, 1.0)
 _SCORE_OFFSET = Constant(-HALF_LOG_TWO_PI - math.log(4))

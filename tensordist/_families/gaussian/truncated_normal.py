@@ -7,14 +7,14 @@ from torch.distributions import constraints
 from torch.nn.functional import softplus
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families._interval import OnInterval
 from tensordist._families.elementary.uniform import Uniform
 from tensordist._families.gaussian.normal import Normal
-from tensordist.special._chunked import in_chunks
-from tensordist.special._truncated_normal import Truncation
-from tensordist.special._truncated_normal_integrals import (
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.truncated_normal import Truncation
+from tensordist._kernels.truncated_normal_integrals import (
     Grid,
     Parameters,
     divergence,

@@ -3,11 +3,10 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
-from tensordist.special import _von_mises as circle
-from tensordist.special._chunked import in_chunks
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core.broadcasting import compact
+from tensordist._kernels import von_mises as circle
+from tensordist._kernels.chunked import in_chunks
 
 
 class VonMises(TensorDistribution):

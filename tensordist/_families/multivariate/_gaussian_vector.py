@@ -10,7 +10,7 @@ from torch.distributions import constraints
 from tensordist._families.gaussian.normal import Normal
 from tensordist._families.multivariate._covariances import Covariance, Diagonal
 from tensordist._families.multivariate._sharing import SharesMatrices, once_per_matrix
-from tensordist.special._elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 
 
 class GaussianVector(SharesMatrices):

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from containers.checks import MismatchError
+from containers import MismatchError
+from tensordist._core.support import HALF
 from tensordist._families.multivariate._covariances import Dense, Precision
 from tensordist._families.multivariate._linalg import cholesky, invert_tril
 from tensordist._families.multivariate._sharing import SharesMatrices, once_per_matrix
-from tensordist._support import HALF
 
 
 class ScaleMatrix(SharesMatrices):

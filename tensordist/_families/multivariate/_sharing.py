@@ -8,9 +8,9 @@ import torch
 from torch import Size, Tensor
 from torch.compiler import is_compiling
 
-from tensordist._distribution import TensorDistribution
-from tensordist._parameterized import Parameterized
-from tensordist._support import satisfies
+from tensordist._core import TensorDistribution
+from tensordist._core.parameterized import Parameterized
+from tensordist._core.support import satisfies
 
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 

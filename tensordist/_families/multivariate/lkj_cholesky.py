@@ -7,14 +7,13 @@ from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter, setting
-from tensordist._distribution import TensorDistribution
+from tensordist._core import Parameter, TensorDistribution, parameter, setting
+from tensordist._core.broadcasting import compact
 from tensordist._families.multivariate._linalg import diagonal
-from tensordist.special._elementary import ONE, ONE_HALF, ZERO
-from tensordist.special._gamma_forms import dirichlet_divergence, log_peak
-from tensordist.special._gamma_sampler import sample_gamma_factors
-from tensordist.special._stirling import digamma_remainder, log1pmx, stirling_remainder
+from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO
+from tensordist._kernels.gamma_forms import dirichlet_divergence, log_peak
+from tensordist._kernels.gamma_sampler import sample_gamma_factors
+from tensordist._kernels.stirling import digamma_remainder, log1pmx, stirling_remainder
 
 
 class _Dim(int):

@@ -6,15 +6,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, StickBreakingTransform, Transform, constraints
 from torch.nn.functional import logsigmoid, pad
 
-from containers.checks import as_device
+from containers import as_device
 from kl_registry import kl_divergence, register_kl
-from tensordist._broadcasting import assemble
-from tensordist._declarations import Parameter, parameter
-from tensordist._distribution import TensorDistribution
-from tensordist._families.composite.independent import Independent
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core.broadcasting import assemble
 from tensordist._families.gaussian.normal import Normal
-from tensordist.special._elementary import HALF_LOG_TWO_PI
-from tensordist.special._logit_normal import mean_log_sigmoids, sigmoid_moments, tilted_peak
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.logit_normal import mean_log_sigmoids, sigmoid_moments, tilted_peak
+from tensordist._wrappers.independent import Independent
 
 
 class LogisticNormal(TensorDistribution):

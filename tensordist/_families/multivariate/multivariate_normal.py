@@ -2,14 +2,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
 from tensordist._families.gaussian.normal import Normal
 from tensordist._families.multivariate._covariances import Dense
 from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
 from tensordist._families.multivariate._linalg import diagonal
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._families.multivariate._sharing import once_per_matrix
-from tensordist.special._stirling import deviance
+from tensordist._kernels.stirling import deviance
 
 
 class MultivariateNormal(ScaleMatrix, GaussianVector):

@@ -6,8 +6,8 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import register_kl
-from tensordist._broadcasting import compact
-from tensordist._declarations import Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.broadcasting import compact
 from tensordist._families.multivariate._linalg import (
     diagonal,
     factor_if_definite,
@@ -18,10 +18,10 @@ from tensordist._families.multivariate._linalg import (
 )
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._families.multivariate._sharing import once_per_matrix
-from tensordist.special._elementary import HALF_LOG_TWO_PI
-from tensordist.special._gamma_forms import gamma_divergence
-from tensordist.special._near_zero import expm1mx, precise_log_ratio
-from tensordist.special._stirling import digamma_remainder, log_gamma_kernel, stirling_remainder
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.gamma_forms import gamma_divergence
+from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
+from tensordist._kernels.stirling import digamma_remainder, log_gamma_kernel, stirling_remainder
 
 
 class Wishart(ScaleMatrix):

@@ -1,0 +1,174 @@
+"""Turning constructor arguments into tensors of one dtype, device and batch shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Size, Tensor
+from torch.compiler import is_compiling
+from torch.distributions import constraints
+
+from containers import MismatchError, Node, checks_enabled
+from tensordist._core.declarations import Declaration
+
+
+def assemble(
+    family: str, declared: dict[str, Declaration], values: dict[str, Any], device: torch.device | None
+) -> Size:
+    """Convert and broadcast `values` in place, and return their batch shape."""
+    shape, dtype, place = None, None, device
+    uniform = aligned = True
+    for name, value in values.items():
+        if not isinstance(value, Tensor):
+            uniform = False
+            break
+        declaration = declared[name]
+        if place is None:
+            place = value.device
+        elif value.device != place:
+            uniform = False
+        if declaration.is_floating:
+            if dtype is None:
+                dtype = value.dtype
+            elif value.dtype is not dtype:
+                uniform = False
+        if declaration.event_rank:
+            aligned = len(values) == 1 and value.ndim >= declaration.event_rank
+            shape = value.shape[: -declaration.event_rank]
+        elif shape is None:
+            shape = value.shape
+        elif value.shape != shape:
+            aligned = False
+    if not uniform or dtype is None or not dtype.is_floating_point:
+        _unify(family, declared, values, device)
+    elif aligned and shape is not None:
+        return shape
+    return _broadcast(family, declared, values)
+
+
+def _unify(
+    family: str, declared: dict[str, Declaration], values: dict[str, Any], device: torch.device | None
+) -> None:
+    dtype, scalar_dtype, place = None, None, device
+    for name, value in values.items():
+        declaration = declared[name]
+        if declaration.is_component:
+            if not isinstance(value, Node):
+                raise TypeError(f"{family}: {name} must be a distribution, got a {type(value).__name__}")
+            value = next(iter(value._tensors()), (None, None))[1]
+        elif isinstance(value, np.ndarray):
+            value = values[name] = torch.tensor(value.copy(), device=device)
+        if not isinstance(value, Tensor):
+            continue
+        if place is None and (value.ndim or not value.is_cpu):
+            place = value.device
+        if value.is_complex():
+            raise TypeError(f"{family}: {name} must be real, got {value.dtype}")
+        if value.is_floating_point() and (declaration.is_floating or declaration.is_component):
+            # As in torch's arithmetic, a 0-d tensor does not widen the others.
+            if value.ndim:
+                dtype = (
+                    value.dtype if dtype in (None, value.dtype) else torch.promote_types(dtype, value.dtype)
+                )
+            else:
+                scalar_dtype = torch.promote_types(scalar_dtype or value.dtype, value.dtype)
+    dtype = dtype or scalar_dtype or torch.get_default_dtype()
+    for name, value in values.items():
+        wanted = dtype if declared[name].is_floating else None
+        if isinstance(value, (Tensor, Node)) and (declared[name].is_component or isinstance(value, Tensor)):
+            values[name] = _placed(family, name, value, wanted, place)
+        elif isinstance(value, (int, float)):
+            _check_exact(family, name, declared[name], value, dtype)
+            values[name] = torch.full((), value, dtype=wanted, device=place)
+        else:
+            try:
+                values[name] = torch.tensor(value, dtype=wanted, device=place)
+            except (TypeError, ValueError, RuntimeError):
+                raise TypeError(
+                    f"{family}: {name} must be a tensor or numbers, got a {type(value).__name__}"
+                ) from None
+
+
+def _check_exact(family: str, name: str, declaration: Declaration, number: float, dtype: torch.dtype) -> None:
+    """Refuse a count that the dtype would round to another."""
+    constraint = declaration.constraint
+    if not isinstance(constraint, type(constraints.nonnegative_integer)) or is_compiling():
+        return
+    if torch.tensor(number, dtype=dtype, device="cpu").item() != number and float(number).is_integer():
+        raise ValueError(
+            f"{family}: {dtype} cannot hold {name}={number}; give the parameters in a wider dtype"
+        )
+
+
+def _placed(
+    family: str, name: str, value: Any, dtype: torch.dtype | None, device: torch.device | None
+) -> Any:
+    if device is not None and value.device != device and value.device is not None:
+        if value.ndim == 0 and value.device.type == "cpu":
+            value = value.to(device)
+        elif checks_enabled():
+            raise MismatchError(f"{family}: expected {name} on device {device}, got {value.device}")
+    return value if dtype is None or value.dtype is dtype else value.to(dtype)
+
+
+def _broadcast(family: str, declared: dict[str, Declaration], values: dict[str, Any]) -> Size:
+    shape, vector_name, batches = None, None, []
+    for name, value in values.items():
+        declaration, batch = declared[name], value.shape
+        rank = declaration.event_rank
+        if rank:
+            if len(batch) < rank:
+                raise MismatchError(
+                    f"{family}: {name} needs at least {rank} dimension(s), got shape {tuple(batch)}"
+                )
+            if vector_name is None:
+                vector_name, length = name, batch[-rank]
+            elif batch[-rank] != length:
+                raise MismatchError(
+                    f"{family}: {name} of shape {tuple(batch)} has events of size {batch[-rank]}, "
+                    f"but those of {vector_name} have size {length}"
+                )
+            batch = batch[:-rank]
+        batches.append(batch)
+        if shape is None:
+            shape = batch
+        elif batch and batch != shape:
+            shape = _broadcast_pair(shape, batch, family, name)
+    if shape is None:
+        return Size()
+    if len(batches) > 1:
+        for (name, value), batch in zip(values.items(), batches, strict=True):
+            if batch != shape:
+                values[name] = value.expand(*shape, *value.shape[len(batch) :])
+    return shape  # type: ignore[no-any-return]
+
+
+def _broadcast_pair(first: Size, second: Size, family: str, name: str) -> Size:
+    longer, shorter = (first, second) if len(first) >= len(second) else (second, first)
+    offset = len(longer) - len(shorter)
+    if longer[offset:] == shorter:
+        return longer
+    sizes = list(longer)
+    for axis, length in enumerate(shorter, offset):
+        if sizes[axis] == 1:
+            sizes[axis] = length
+        elif length != 1 and length != sizes[axis]:
+            raise MismatchError(
+                f"{family}: the batch shape {tuple(second)} of {name} does not broadcast with "
+                f"{tuple(first)}, that of the parameters before it"
+            )
+    return Size(sizes)
+
+
+def compact(tensor: Tensor, event_rank: int = 0) -> Tensor:
+    """A large broadcast parameter cut back to the values that it really has, so that work on it is cheap.
+
+    The result broadcasts to the same numbers. A tensor that needs gradients is left alone, as they would
+    all land on its first row.
+    """
+    if is_compiling() or tensor.numel() < 4096 or (tensor.requires_grad and torch.is_grad_enabled()):
+        return tensor
+    strides = tensor.stride()[: tensor.ndim - event_rank]
+    return tensor[tuple(slice(None if step else 1) for step in strides)] if 0 in strides else tensor

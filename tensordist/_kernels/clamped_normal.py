@@ -1,0 +1,70 @@
+"""A clamped normal as a mixture of three parts: an atom on each bound and a truncated normal between.
+
+Its moments, entropy and divergence are then sums of terms that do not cancel.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.normal import OUT_OF_REACH, normal_log_cdf
+from tensordist._kernels.truncated_normal_integrals import Grid, Parameters, divergence
+
+
+def _log_shares(grid: Grid) -> Tensor:
+    """Return the log masses on low, between the bounds and on high, along a last dimension."""
+    loc, scale, low, high = grid.law
+    overhangs = torch.stack(torch.broadcast_tensors(low - loc, loc - high), -1)
+    is_open = overhangs.isinf()
+    atoms = normal_log_cdf(overhangs.masked_fill(is_open, 0) / scale[..., None]).masked_fill(
+        is_open, -math.inf
+    )
+    clamped = atoms.exp().sum(-1)
+    between = grid.log_mass() - 0.5 * grid.depth.square() - scale.log() - HALF_LOG_TWO_PI
+    between = torch.where(clamped < 0.5, torch.log1p(-clamped.clamp(max=0.75)), between)
+    return torch.stack([atoms[..., 0], between, atoms[..., 1]], -1)
+
+
+def _gaps(grid: Grid) -> tuple[Tensor, Tensor]:
+    """Return the distances from the grid's origin to the bounds, cut where an atom has no mass."""
+    _, scale, low, high = grid.law
+    reach = scale.detach() * OUT_OF_REACH
+    return (grid.mode - low).clamp(max=reach), (high - grid.mode).clamp(max=reach)
+
+
+def clamped_mean(loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    grid = Grid(Parameters(loc, scale, low, high))
+    (on_low, between, on_high), (below, above) = _log_shares(grid).exp().unbind(-1), _gaps(grid)
+    return grid.mode + (on_high * above - on_low * below + between * grid.expect(grid.offsets))
+
+
+def clamped_variance(loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    grid = Grid(Parameters(loc, scale, low, high))
+    (on_low, between, on_high), (below, above) = _log_shares(grid).exp().unbind(-1), _gaps(grid)
+    offset = grid.expect(grid.offsets)
+    spread = grid.stddev().square() + on_low * (below + offset).square() + on_high * (above - offset).square()
+    return between * spread + on_low * on_high * (below + above).square()
+
+
+def clamped_entropy(loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    grid = Grid(Parameters(loc, scale, low, high))
+    log_shares = _log_shares(grid)
+    shares = log_shares.exp()
+    return shares[..., 1] * grid.entropy() - (shares * log_shares.masked_fill(shares == 0, 0)).sum(-1)
+
+
+def clamped_divergence(
+    p_loc: Tensor, p_scale: Tensor, q_loc: Tensor, q_scale: Tensor, low: Tensor, high: Tensor
+) -> Tensor:
+    """Return KL(p ‖ q) for two normals that are clamped to the same bounds."""
+    p, q = Parameters(p_loc, p_scale, low, high), Parameters(q_loc, q_scale, low, high)
+    log_p, log_q = _log_shares(Grid(p)), _log_shares(Grid(q))
+    shares = log_p.exp()
+    log_ratios = (log_q - log_p).masked_fill(shares == 0, 0)
+    # Each term has q - p added, which sums to zero and leaves none of them negative.
+    gains = torch.where(
+        (log_ratios < 1) & (shares > 0), shares * log_ratios.clamp(max=2).expm1(), log_q.exp() - shares
+    )
+    return (gains - shares * log_ratios).sum(-1) + shares[..., 1] * divergence(p, q)

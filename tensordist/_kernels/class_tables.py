@@ -1,0 +1,201 @@
+"""Drawing from, looking up and comparing tables that hold one number per class along their last dimension."""
+
+import math
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from tensordist._kernels.elementary import Constant
+
+_BLOCK = 256
+_NEVER = -2000.0  # Stands in for a logit of -inf: its exponential is 0 too, and their product is no NaN.
+_LOG2_E = Constant(math.log2(math.e))
+_LEAST = {dtype: torch.finfo(dtype).tiny for dtype in (torch.float32, torch.float64)}
+
+
+def _is_eager() -> bool:
+    return not is_compiling() and not torch._C._are_functorch_transforms_active()
+
+
+def _may_overwrite(result: Tensor) -> bool:
+    return not result.requires_grad and _is_eager()
+
+
+def _has_many_short_rows(table: Tensor) -> bool:
+    """torch's CPU softmax is not vectorised on rows this short, and is four times faster across them."""
+    return table.shape[-1] < 16 and table.is_cpu and not is_compiling() and table.numel() >= 1024
+
+
+def _has_long_rows(table: Tensor) -> bool:
+    """torch's CPU softmax adds a row up term by term, so a likely class absorbs none of the rare ones after it.
+
+    Over a vocabulary its total is then off by up to 1e-4, and is taken again by `sum`, which adds in pairs.
+    """
+    return table.shape[-1] >= 4096 and table.is_cpu and table.dtype is torch.float32 and not is_compiling()
+
+
+def class_weights(logits: Tensor) -> Tensor:
+    """Weights in the right proportions, which is all that a draw needs."""
+    return (logits - logits.amax(-1, keepdim=True)).exp() if is_compiling() else _rough_softmax(logits)
+
+
+def _rough_softmax(logits: Tensor) -> Tensor:
+    if _has_many_short_rows(logits):
+        return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
+    return logits.softmax(-1)
+
+
+def softmax(logits: Tensor) -> Tensor:
+    probs = _rough_softmax(logits)
+    if not _has_long_rows(logits):
+        return probs
+    total = probs.sum(-1, keepdim=True)
+    return probs.div_(total) if _may_overwrite(probs) else probs / total
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    if _has_many_short_rows(logits):
+        return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1).contiguous()
+    if not _has_long_rows(logits):
+        return logits.log_softmax(-1)
+    top = logits.detach().amax(-1, keepdim=True)
+    if not _may_overwrite(logits):
+        shifted = logits - top
+        return shifted - _exp(shifted).sum(-1, keepdim=True).log()
+    # The same bits from one large temporary at a time: a second costs more in fresh pages than the arithmetic.
+    log_total = (logits - top).mul_(_LOG2_E.like(top)).exp2_().sum(-1, keepdim=True).log_()
+    return (logits - top).sub_(log_total)
+
+
+def split_off_infinity(logs: Tensor) -> tuple[Tensor, Tensor]:
+    """`logs` with 0 for -inf, and a table that is 0 there and 1 elsewhere. Boolean masks are far slower."""
+    finite = logs.nan_to_num(math.nan, math.inf, 0.0)
+    return finite, (logs - finite).detach().exp2()
+
+
+def pick(table: Tensor, index: Tensor) -> Tensor:
+    """`table[..., index]` row by row, where `index` broadcasts with the rows."""
+    rows = table.shape[:-1]
+    if index.shape == rows:
+        return table.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+    # Gathering from an expanded table would cost a whole row per index in the backward pass.
+    starts = torch.arange(math.prod(rows), device=table.device).view(rows) * table.shape[-1]
+    places = starts + index
+    return table.reshape(-1).index_select(0, places.reshape(-1)).view(places.shape)
+
+
+def search(table: Tensor, levels: Tensor, right: bool = False) -> Tensor:
+    """`torch.searchsorted` in each row, where `levels` broadcasts with the rows."""
+    levels = torch.broadcast_tensors(levels, table[..., 0])[0]
+    if table.numel() == table.shape[-1]:
+        return torch.searchsorted(table.reshape(-1).contiguous(), levels.contiguous(), right=right)
+    extra = levels.ndim - table.ndim + 1
+    rows = levels.shape[extra:]
+    queries = levels.reshape(math.prod(levels.shape[:extra]), *rows).movedim(0, -1).contiguous()
+    found = torch.searchsorted(table.expand(*rows, -1).contiguous(), queries, right=right)
+    return found.movedim(-1, 0).reshape(levels.shape)
+
+
+def draw_classes(weights: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    """Indices of `shape`, which ends with the rows' shape, in proportion to non-negative `weights`."""
+    extra = len(shape) - weights.ndim + 1
+    if extra:
+        draws = draw_along_rows(weights, math.prod(shape[:extra]), generator)
+        return draws.movedim(-1, 0).contiguous().view(shape)
+    return draw_each_row(weights, generator)
+
+
+def draw_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
+    if weights.is_cpu and _is_eager() and weights.numel() <= _BLOCK:
+        # A race of exponential clocks takes fewer operations, which are all that a few classes cost.
+        times = torch.empty_like(weights).exponential_(generator=generator)
+        return weights.div(times).nan_to_num_().argmax(-1)
+    if weights.shape[-1] >= 8 * _BLOCK:
+        return _draw_block_then_class(weights, generator)
+    return draw_along_rows(weights, 1, generator).squeeze(-1)
+
+
+def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
+    """`count` indices for each row, along the last dimension."""
+    # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
+    dtype = torch.float32 if weights.is_mps else torch.float64
+    # In place saves a large temporary, but has no rule under vmap.
+    is_large = _is_eager() and weights.numel() > 30_000
+    totals = weights.to(dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=dtype)
+    total = totals[..., -1:]
+    if generator is None:
+        noise = torch.rand_like(total if count == 1 else total.expand(*total.shape[:-1], count))
+    else:
+        noise = torch.rand((*total.shape[:-1], count), dtype=dtype, device=total.device, generator=generator)
+    # Each level is in [0, total), and the first sum strictly above it has grown, so its weight is not zero.
+    if is_compiling() and count == 1:  # Counting fuses with what precedes it, and a search does not.
+        found = (totals <= noise * total).sum(-1, keepdim=True)
+    else:
+        found = torch.searchsorted(totals, (noise * total).contiguous(), right=True)
+    # A row of NaN, such as padding with nothing allowed, has no such sum.
+    return found.clamp_max(weights.shape[-1] - 1)
+
+
+def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
+    """One draw per row in two steps, which spares a vocabulary its long float64 running sum."""
+    classes = weights.shape[-1]
+    blocks = (classes - 1) // _BLOCK
+    whole, rest = weights[..., : blocks * _BLOCK], weights[..., blocks * _BLOCK :]
+    block_weights = torch.cat([whole.unflatten(-1, (blocks, _BLOCK)).sum(-1), rest.sum(-1, keepdim=True)], -1)
+    start = draw_along_rows(block_weights, 1, generator) * _BLOCK
+    members = start + torch.arange(_BLOCK, device=weights.device)
+    within = weights.gather(-1, members.clamp(max=classes - 1)).masked_fill(members >= classes, 0)
+    return (start + draw_along_rows(within, 1, generator)).squeeze(-1).clamp_max(classes - 1)
+
+
+def one_hot(index: Tensor, like: Tensor) -> Tensor:
+    """One-hot rows with the length, dtype and device of those of `like`."""
+    return like.new_zeros(()).expand(*index.shape, like.shape[-1]).scatter(-1, index.unsqueeze(-1), 1.0)
+
+
+def complement(probs: Tensor) -> Tensor:
+    """`1 - probs`. For a near-certain class only the sum of the others has the digits."""
+    dominant = probs > 0.75
+    return torch.where(dominant, probs.masked_fill(dominant, 0).sum(-1, keepdim=True), 1 - probs)
+
+
+def table_entropy(probs: Tensor) -> Tensor:
+    least = _LEAST[probs.dtype]  # Without a floor, a probability of zero has NaN derivatives.
+    if not _is_eager() or probs.requires_grad or forward_ad._current_level >= 0:
+        return -(probs * probs.clamp_min(least).log()).sum(-1)
+    if probs.numel() <= 512:  # The fewest operations, but slow per element.
+        return torch.special.entr(probs).sum(-1)  # type: ignore[no-any-return]
+    return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
+
+
+def entropy_of_logits(logits: Tensor) -> Tensor:
+    """With no logarithm of each class, which on a CPU takes longer than the rest."""
+    if is_compiling():  # Both sums fuse into one pass, with one exponential.
+        shifted = (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(_NEVER)
+        weights = shifted.exp()
+        total = weights.sum(-1)
+        return total.log() - (weights * shifted).sum(-1) / total
+    if _has_long_rows(logits) or logits.numel() <= 512:
+        return table_entropy(softmax(logits))
+    log_probs = log_softmax(logits).clamp_min(_NEVER)
+    probs = _exp(log_probs)
+    return (probs.mul_(log_probs) if _may_overwrite(probs) else probs * log_probs).sum(-1).neg_()
+
+
+def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal tables keep their digits."""
+    finite_q = log_q.clamp_min(torch.finfo(log_q.dtype).min)
+    # Raising p to a share of q that is below rounding changes no term, and keeps q / p finite.
+    raised_p = log_p.clamp_min(finite_q - (40 if log_q.dtype is torch.float64 else 20))
+    log_ratio = finite_q - raised_p
+    p, excess = _exp(raised_p), log_ratio.expm1() - log_ratio
+    divergence = (p.mul_(excess) if _may_overwrite(p) else p * excess).sum(-1)
+    largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
+    return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
+
+
+def _exp(x: Tensor) -> Tensor:
+    """On a CPU `exp` is twenty times slower where it underflows, as at masked classes."""
+    return x.exp() if is_compiling() else (x * _LOG2_E.like(x)).exp2_()

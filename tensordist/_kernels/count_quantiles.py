@@ -1,0 +1,123 @@
+"""The distribution functions of count laws, and their quantiles by a search over the counts.
+
+Each search is a torch operator: a compiler sees one call, and not a loop whose length depends on values.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tensordist._kernels.elementary import log1mexp
+from tensordist._kernels.incomplete import log_beta_tail_at_logit, log_gamma_tail
+from tensordist._kernels.incomplete_inverse import _define_elementwise
+from tensordist._kernels.normal import normal_icdf
+from tensordist._kernels.regularised import gammaincinv
+
+
+def poisson_log_tail(count: Tensor, rate: Tensor, *, upper: bool = False) -> Tensor:
+    """log P(X <= count), or log P(X > count), of float64 tensors."""
+    return log_gamma_tail(*torch.broadcast_tensors(count + 1, rate), upper=not upper)
+
+
+def negative_binomial_log_tail(
+    count: Tensor, failures: Tensor, logit: Tensor, *, upper: bool = False
+) -> Tensor:
+    """The same for the number of successes before a number of failures."""
+    logit = logit.masked_fill(failures == 0, -math.inf)
+    failures = failures.masked_fill(failures == 0, 1)
+    return log_beta_tail_at_logit(*torch.broadcast_tensors(count + 1, failures, logit), upper=not upper)
+
+
+def binomial_log_tail(count: Tensor, total: Tensor, logit: Tensor, *, upper: bool = False) -> Tensor:
+    """There are at most k successes in n trials just when at most k come before failure number n - k."""
+    return negative_binomial_log_tail(count, (total - count).clamp(min=0), logit, upper=upper)
+
+
+def geometric_log_cdf(count: Tensor, log_failure: Tensor) -> Tensor:
+    return log1mexp((count + 1) * log_failure)
+
+
+def _reaches(log_cdf: Tensor, level: Tensor) -> Tensor:
+    # The slack keeps an exact tie, such as the median of five fair coins, from hanging on the last bit.
+    return (log_cdf >= level.log() * (1 + 1e-13)) | (log_cdf.exp() >= level)
+
+
+def rounded_cdf(log_cdf: Tensor, dtype: torch.dtype) -> Tensor:
+    """The cdf rounded down, unless it is 1. Rounded up, it would have the next count as its quantile."""
+    nearest = log_cdf.exp().to(dtype)
+    level = nearest.detach()
+    ulp = level - level.nextafter(torch.zeros_like(level))
+    return torch.where(_reaches(log_cdf, level.double()) | (level == 1), nearest, nearest - ulp)
+
+
+def _search(
+    log_cdf: Callable[..., Tensor], parameters: tuple[Tensor, ...], level: Tensor, guess: Tensor
+) -> Tensor:
+    """The least count, among those of the level's dtype, whose cdf reaches the level."""
+    dtype, shape, largest = level.dtype, level.shape, torch.finfo(level.dtype).max
+    parameters, wide_level = tuple(x.reshape(-1) for x in parameters), level.reshape(-1).double()
+    guess = guess.reshape(-1).nan_to_num(0.0).round().clamp(0, largest)
+    # The cdf is below the level at `low` and reaches it at `high`.
+    low, high = torch.full_like(guess, -1), torch.full_like(guess, math.inf)
+    rows, probe, stride = torch.arange(len(guess), device=guess.device), guess.to(dtype).double(), 1.0
+    while len(rows):
+        log_mass = log_cdf(probe, *(x[rows] for x in parameters))
+        is_reached = _reaches(log_mass, wide_level[rows])
+        below = torch.where(is_reached, low[rows], probe)
+        above = torch.where(is_reached, probe, high[rows]).masked_fill(log_mass.isnan(), math.nan)
+        low[rows], high[rows] = below, above
+        # Stride from the guess until the level is crossed, then halve the bracket, in logs if it is wide.
+        middle = torch.where(
+            above > 4 * below + 8, (below + 2).sqrt() * above.sqrt() - 1, below / 2 + above / 2
+        )
+        step = stride * (probe * torch.finfo(dtype).eps).clamp(min=1)
+        probe = torch.where((below < 0) & (above > step), above - step, middle)
+        probe = (
+            torch.where(above == math.inf, below + step, probe).clamp(max=largest).floor().to(dtype).double()
+        )
+        is_open = (below < probe) & (probe < above)
+        rows, probe, stride = rows[is_open], probe[is_open], stride * max(2.0, stride**0.25)
+    return high.to(dtype).view(shape)
+
+
+def _cornish_fisher(level: Tensor, mean: Tensor, dispersion: Tensor | float) -> Tensor:
+    z = normal_icdf(level.double())
+    return mean + z * (mean * dispersion).sqrt() + (2 * dispersion - 1) * (z * z - 1) / 6
+
+
+def _poisson_quantile(rate: Tensor, _: Tensor, level: Tensor) -> Tensor:
+    return _search(poisson_log_tail, (rate,), level, _cornish_fisher(level, rate, 1.0))
+
+
+def _binomial_quantile(total: Tensor, logit: Tensor, level: Tensor) -> Tensor:
+    guess = _cornish_fisher(level, total * logit.sigmoid(), (-logit).sigmoid())
+    return _search(binomial_log_tail, (total, logit), level, guess)
+
+
+def _negative_binomial_quantile(failures: Tensor, logit: Tensor, level: Tensor) -> Tensor:
+    # A shifted gamma law with the same three moments, since a wide law is far from normal.
+    odds = logit.exp()
+    scale, share = odds + 0.5, odds / (odds + 0.5)
+    guess = gammaincinv(failures * share * (1 + odds) / scale, level.double()) * scale - failures * share / 2
+    return _search(negative_binomial_log_tail, (failures, logit), level, guess)
+
+
+def _geometric_quantile(log_failure: Tensor, _: Tensor, level: Tensor) -> Tensor:
+    return _search(geometric_log_cdf, (log_failure,), level, torch.log1p(-level.double()) / log_failure - 0.5)
+
+
+_define_elementwise("poisson_quantile", _poisson_quantile)
+_define_elementwise("binomial_quantile", _binomial_quantile)
+_define_elementwise("negative_binomial_quantile", _negative_binomial_quantile)
+_define_elementwise("geometric_quantile", _geometric_quantile)
+
+
+def count_quantile(law: str, level: Tensor, *parameters: Tensor) -> Tensor:
+    """The quantile of the law that has one or two float64 parameters, at levels strictly between 0 and 1."""
+    first, second = parameters[0], parameters[-1]
+    arguments = torch.broadcast_tensors(first.detach(), second.detach(), level.detach())
+    quantile: Tensor = getattr(torch.ops.tensordist, f"{law}_quantile")(*arguments)
+    # A step function has a gradient of zero, and `backward` should find it.
+    return torch.add(quantile, (first.sign() + second.sign() + level).to(level.dtype), alpha=0)

@@ -1,0 +1,80 @@
+"""Sums over all the counts of a Poisson, binomial or negative binomial law, in a fixed number of terms."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.log_probabilities import outcome_entropy
+from tensordist._kernels.quadrature import gauss_legendre
+
+_HEAD = 96
+_PANEL_ORDER = 40
+# Gregory's rule: a sum from some point on is the integral plus these multiples of the differences there.
+# fmt: off
+_GREGORY = (
+    1 / 2, -1 / 12, 1 / 24, -19 / 720, 3 / 160, -863 / 60480, 275 / 24192, -33953 / 3628800, 8183 / 1036800,
+    -3250433 / 479001600, 4671 / 788480, -13695779093 / 2615348736000,
+)
+# fmt: on
+_HEAD_WEIGHTS = (1.0,) * _HEAD + tuple(
+    sum(factor * (-1) ** (order - place) * math.comb(order, place) for order, factor in enumerate(_GREGORY))
+    for place in range(len(_GREGORY))
+)
+# Once the variance and 1 / skewness**2 both exceed this, an entropy's expansion is good to 1e-10.
+_NEARLY_NORMAL = 1e5
+
+
+def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
+    """Nodes and weights, along a new last dimension, that sum a law's masses times a smooth function.
+
+    The first counts are taken one by one. Past them the masses vary slowly, so their sum is an integral,
+    taken in log(count) because it may span many decades. The variance is at most `mean * dispersion`, and a
+    binomial law must count its rarer outcome, to keep its upper end away from the integral.
+    """
+    mean = mean.detach()
+    dispersion = dispersion.detach() if isinstance(dispersion, Tensor) else torch.full_like(mean, dispersion)
+    # Chernoff's bounds leave about exp(-36) of the mass beyond each end.
+    depth = 36 * dispersion / mean.clamp(min=1)
+    spread = (2 * depth).sqrt() + depth
+    start, end = (mean * torch.exp(-spread)).clamp(min=_HEAD), mean + spread * mean.clamp(min=1)
+    span = torch.log1p(((end - start) / start).clamp(0, 1e290)).unsqueeze(-1)
+    # The masses are cut off within the last few units of log(count), which get a panel to themselves.
+    upper = (span / 2).clamp(max=6)
+    lower = span - upper
+    points, shares = gauss_legendre(_PANEL_ORDER, mean)
+    nodes = start.unsqueeze(-1) * torch.cat((lower * points, lower + upper * points), -1).exp()
+    weights = nodes * torch.cat((lower * shares, upper * shares), -1)
+    head_weights = torch.tensor(_HEAD_WEIGHTS, dtype=mean.dtype, device=mean.device)
+    head = torch.arange(len(_HEAD_WEIGHTS), dtype=mean.dtype, device=mean.device)
+    return (
+        torch.cat((head.expand(*start.shape, -1), nodes), -1),
+        torch.cat((head_weights.expand(*start.shape, -1), weights), -1),
+    )
+
+
+Masses = Callable[..., tuple[Tensor, Tensor]]
+
+
+def count_entropy(masses: Masses, parameters: tuple[Tensor, ...], variance: Tensor, tilt: Tensor) -> Tensor:
+    """`masses(*parameters)` gives `count_rule`'s weights and log masses. The skewness is `tilt / stddev`."""
+
+    def summed(*chunk: Tensor) -> Tensor:
+        weights, log_masses = masses(*chunk)
+        return (weights * outcome_entropy(log_masses)).sum(-1)
+
+    wide = variance.clamp(min=1)
+    squared_skewness = tilt.square() / wide
+    expansion = 0.5 * wide.log() + (0.5 + HALF_LOG_TWO_PI) - squared_skewness / 12
+    is_normal = (variance > _NEARLY_NORMAL) & (squared_skewness < 1 / _NEARLY_NORMAL)
+    return torch.where(is_normal, expansion, in_chunks(summed, *parameters))
+
+
+def summed_divergence(weights: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
+    """The KL from two laws' log masses at the nodes of the first one's `count_rule`."""
+    p_is_zero, q_is_zero = log_p == -math.inf, log_q == -math.inf
+    gap = (log_p - log_q).masked_fill(p_is_zero | q_is_zero, 0)
+    return (weights * log_p.exp() * gap).sum(-1).masked_fill((q_is_zero & ~p_is_zero).any(-1), math.inf)

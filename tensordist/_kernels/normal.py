@@ -1,0 +1,94 @@
+"""The normal distribution's cdf and its inverse, and the formulas that the families made from it share."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant
+
+SQRT_HALF = math.sqrt(0.5)
+# Beyond this many deviations from loc, a point is as good as infinitely far.
+OUT_OF_REACH = 40.0
+_LOG_PEAK, _UNIT_ENTROPY = Constant(-HALF_LOG_TWO_PI), Constant(0.5 + HALF_LOG_TWO_PI)
+
+
+def normal_cdf(z: Tensor) -> Tensor:
+    """Return Φ(z), to full relative precision in the lower tail.
+
+    >>> f"{normal_cdf(torch.tensor(-8.0)):.3e}"
+    '6.221e-16'
+    """
+    # torch.special.ndtr forms 1 + erf, which is 0 from z = -6 in float32.
+    return 0.5 * torch.erfc(z * -SQRT_HALF)
+
+
+def normal_log_cdf(z: Tensor) -> Tensor:
+    """Return log Φ(z). The gradient is right in both tails, and zero at an infinite `z`.
+
+    >>> normal_log_cdf(torch.tensor(-200.0))
+    tensor(-20006.2168)
+    """
+    if z.dtype in (torch.float16, torch.bfloat16):
+        return normal_log_cdf(z.float()).to(z.dtype)
+    # torch.special.log_ndtr has the right value, but its gradient subtracts z² / 2 from that value
+    # inside an exponential, and is noise or infinite a few thousand deviations out.
+    square_overflows = 2 * math.sqrt(torch.finfo(z.dtype).max)
+    is_lower = z < 0
+    depth = (torch.where(is_lower, z, 0.0) * -SQRT_HALF).clamp(max=square_overflows)
+    lower = torch.log(0.5 * torch.special.erfcx(depth)) - depth * depth
+    upper = torch.log1p(-0.5 * torch.erfc(torch.where(is_lower, 0.0, z) * SQRT_HALF))
+    return torch.where(is_lower, lower, upper)
+
+
+def normal_icdf(p: Tensor) -> Tensor:
+    """Return Φ⁻¹(p). It is infinite, with a zero gradient, at 0 and 1.
+
+    >>> normal_icdf(torch.tensor([0.0, 1e-30, 0.5]))
+    tensor([    -inf, -11.4640,   0.0000])
+    """
+    if p.dtype in (torch.float16, torch.bfloat16):
+        return normal_icdf(p.float()).to(p.dtype)
+    # erfinv(2p - 1) rounds every p below the machine epsilon to the same quantile.
+    quantile: Tensor = torch.special.ndtri(torch.where((p > 0) & (p < 1), p, p.detach()))
+    return quantile
+
+
+def normal_log_density(z: Tensor, scale: Tensor) -> Tensor:
+    """Return the log density at `z` deviations from the mean."""
+    return torch.addcmul(torch.sub(_LOG_PEAK.like(scale), scale.log()), z, z, value=-0.5)
+
+
+def normal_entropy(scale: Tensor) -> Tensor:
+    return scale.log().add_(_UNIT_ENTROPY.like(scale))
+
+
+def standardised(offset: Tensor, scale: Tensor) -> Tensor:
+    """Return `offset / scale` within reach. A quotient that overflows sends 0 * inf into a gradient."""
+    reach = scale.detach() * OUT_OF_REACH
+    return offset.clamp(-reach, reach) / scale
+
+
+def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:
+    """Return E|U| for U ~ Normal(loc, scale)."""
+    ratio = standardised(loc, scale) * SQRT_HALF
+    return loc * torch.erf(ratio) + math.sqrt(2 / math.pi) * scale * torch.exp(-ratio.square())
+
+
+def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
+    """Return the KL between two normals with one mean. Its terms cancel as the scales meet."""
+    if p_scale.dtype is torch.float32 and not p_scale.is_mps:  # MPS has no float64.
+        # Float64 holds any ratio of two float32s, with digits to spare for what cancels.
+        ratio = p_scale.double() / q_scale
+        excess = ratio - ONE.like(ratio)
+        return torch.addcmul(excess - ratio.log(), excess, excess, value=0.5).float()
+    # The plain ratio can underflow, and two logarithms can cancel. This is as if a scale were off by 4 ulp.
+    half_log = (p_scale.sqrt() / q_scale.sqrt()).log_()
+    log_ratio = half_log + half_log
+    excess = log_ratio.expm1()
+    return torch.addcmul(excess - log_ratio, excess, excess, value=0.5)
+
+
+def normal_divergence(p_loc: Tensor, p_scale: Tensor, q_loc: Tensor, q_scale: Tensor) -> Tensor:
+    shift = (p_loc - q_loc) / q_scale
+    return torch.addcmul(scale_divergence(p_scale, q_scale), shift, shift, value=0.5)

@@ -1,0 +1,1 @@
+"""`nn.Module`s that hold or produce distributions."""

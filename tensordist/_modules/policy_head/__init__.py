@@ -1,0 +1,3 @@
+from tensordist._modules.policy_head.head import PolicyHead
+
+__all__ = ["PolicyHead"]

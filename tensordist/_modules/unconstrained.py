@@ -1,0 +1,154 @@
+"""Maps from any finite tensor to a valid parameter, which stay valid where `exp` would overflow or round."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints, transform_to
+
+from tensordist._core.support import bounds, innermost
+
+
+def unbroadcast(tensor: Tensor, event_rank: int = 0) -> Tensor:
+    """The tensor as it was before its batch dimensions were expanded."""
+    strides = tensor.stride()[: tensor.ndim - event_rank]
+    tensor = tensor[tuple(slice(None if step else 1) for step in strides)]
+    for step in strides:
+        if step or not len(tensor):
+            break
+        tensor = tensor[0]
+    return tensor
+
+
+def _exp(free: Tensor) -> Tensor:
+    limits = torch.finfo(free.dtype)
+    return free.clamp(math.log(limits.tiny), math.log(limits.max) - 1).exp()
+
+
+def _beyond(anchor: Tensor | float, free: Tensor) -> Tensor:
+    """`anchor + exp(free)`, with a gap that rounding cannot close."""
+    if not isinstance(anchor, Tensor) and anchor == 0:
+        return _exp(free)
+    size = anchor.detach().abs() if isinstance(anchor, Tensor) else abs(anchor)
+    return anchor + _exp(free).clamp(min=2 * torch.finfo(free.dtype).eps * size)
+
+
+class Real:
+    """The identity. Each map sends the ends of its range, `lower` and `upper`, to -inf and inf."""
+
+    prefix, lower, upper = "", -math.inf, math.inf
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        """The parameter. `data` holds those of its neighbours that it depends on."""
+        return free
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return value
+
+
+class Above(Real):
+    def __init__(self, lower: float) -> None:
+        self.prefix, self.lower = "unconstrained_" if lower else "log_", lower
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        return _beyond(self.lower, free)
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return (value - self.lower).log()
+
+
+class Below(Real):
+    def __init__(self, upper: float) -> None:
+        self.prefix, self.upper = "unconstrained_", upper
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        return -_beyond(-self.upper, -free)
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return -(self.upper - value).log()
+
+
+class Between(Real):
+    def __init__(self, lower: float, upper: float) -> None:
+        self.prefix = "logit_" if (lower, upper) == (0, 1) else "unconstrained_"
+        self.lower, self.upper = lower, upper
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        limits = torch.finfo(free.dtype)
+        below, above = (abs(end) * limits.eps + limits.tiny for end in (self.lower, self.upper))
+        value = self.lower + (self.upper - self.lower) * free.sigmoid()
+        return value.clamp(self.lower + below, self.upper - above)
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return (value - self.lower).log() - (self.upper - value).log()
+
+
+class Bound(Real):
+    """`high`, by the log of its distance from `low`, or the reverse; free where the other is infinite."""
+
+    prefix = "unconstrained_"
+
+    def __init__(self, name: str) -> None:
+        self.other, self.sign = ("low", 1) if name == "high" else ("high", -1)
+
+    def _anchor(self, like: Tensor, data: dict[str, Any]) -> Tensor:
+        """The nearest of the other bounds that each entry of `like` is broadcast against."""
+        anchor: Tensor = self.sign * data[self.other]
+        for dim in range(-anchor.ndim, 0):
+            if anchor.shape[dim] > 1 and (like.ndim < -dim or like.shape[dim] == 1):
+                anchor = anchor.amax(dim, keepdim=True)
+        return anchor.reshape(anchor.shape[max(anchor.ndim - like.ndim, 0) :])
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        anchor, free = self._anchor(free, data), self.sign * free
+        finite = anchor.isfinite()
+        return self.sign * torch.where(finite, _beyond(torch.where(finite, anchor, 0.0), free), free)
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        anchor, value = self._anchor(value, data), self.sign * value
+        return self.sign * torch.where(anchor.isfinite(), (value - anchor).log(), value)
+
+
+class Cholesky(Real):
+    """A lower triangle whose diagonal is held as its log."""
+
+    prefix = "unconstrained_"
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        return free.tril(-1) + _exp(free.diagonal(dim1=-2, dim2=-1)).diag_embed()
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return value.tril(-1) + value.diagonal(dim1=-2, dim2=-1).log().diag_embed()
+
+
+class Registered(Real):
+    """torch's `transform_to`, for the other constraints that a user's family may have."""
+
+    prefix = "unconstrained_"
+
+    def __init__(self, constraint: constraints.Constraint) -> None:
+        self.constraint = constraint
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        return transform_to(self.constraint)(free)  # type: ignore[no-any-return]
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return transform_to(self.constraint).inv(value)  # type: ignore[no-any-return]
+
+
+def map_onto(constraint: Any) -> Real:
+    """The map for a continuous constraint that depends on no other parameter."""
+    inner = innermost(constraint)
+    if isinstance(inner, type(constraints.real)):
+        return Real()
+    if isinstance(inner, type(constraints.lower_cholesky)):
+        return Cholesky()
+    lower, upper = bounds(inner)
+    if isinstance(lower, Tensor) or isinstance(upper, Tensor) or (lower, upper) == (-math.inf, math.inf):
+        return Registered(constraint)
+    if upper == math.inf:
+        return Above(lower)
+    return Below(upper) if lower == -math.inf else Between(lower, upper)

@@ -1,0 +1,9 @@
+"""Distributions made of other distributions."""
+
+from tensordist._wrappers import transformed_kl  # noqa: F401 (it registers its rule)
+from tensordist._wrappers.independent import Independent
+from tensordist._wrappers.joint import Joint
+from tensordist._wrappers.mixture import MixtureSameFamily
+from tensordist._wrappers.transformed import TransformedDistribution
+
+__all__ = ["Independent", "Joint", "MixtureSameFamily", "TransformedDistribution"]

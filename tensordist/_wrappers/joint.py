@@ -1,0 +1,277 @@
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import Distribution
+
+from containers import NO_STATIC, DeviceLike, MismatchError, Node, Path, TensorDict, as_shape, describe
+from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
+from tensordist._core import TensorDistribution, draw
+from tensordist._core.broadcasting import _broadcast_pair
+from tensordist._wrappers.composite import Composite
+from tensordist._wrappers.foreign import as_component, as_given
+
+
+class Joint(Composite):
+    """Independent, named distributions as one. Samples and summaries are TensorDicts, and scores are sums.
+
+    The parts' batch shapes broadcast. With `shape`, each part's further dimensions join its event. A nested
+    dict is a nested Joint, and `d[name]` is a part. `rsample` keeps whatever gradients the parts have.
+
+    >>> move, jump = tensordist.Normal(torch.zeros(8, 2), 1.0), tensordist.Bernoulli(torch.rand(8))
+    >>> d = tensordist.Joint({"move": move, "jump": jump}, shape=(8,))
+    >>> d.log_prob(d.sample()).shape, d[0].mean["move"]
+    (torch.Size([8]), tensor([0., 0.]))
+    """
+
+    def __init__(
+        self,
+        parts: Mapping[str, Distribution | Mapping[str, Any]] | TensorDict,
+        validate_args: bool | None = None,
+        *,
+        device: DeviceLike | None = None,
+        shape: Sequence[int] | None = None,
+        event_dims: int | None = None,
+    ) -> None:
+        if shape is not None and event_dims is not None:
+            raise TypeError("Joint takes shape or event_dims, not both")
+        wanted = None if shape is None else as_shape(shape)
+        data, batch = _gather(parts, wanted, validate_args)
+        if wanted is not None and batch != wanted:
+            raise MismatchError(
+                f"Joint: shape={tuple(wanted)} is not the start of the parts' batch shapes, which start with "
+                f"{tuple(batch)}; expand() adds dimensions"
+            )
+        self._store(data, batch, validate_args, device, None, event_dims)
+
+    # Parts
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            if index not in self._data:
+                raise KeyError(f"{describe((index,))} is missing: the Joint has {list(self._data)}")
+            part = self._data[index]
+            return part.to_event(self._event_dims) if self._event_dims else as_given(part)
+        if isinstance(index, tuple) and index and all(isinstance(name, str) for name in index):
+            return functools.reduce(operator.getitem, index, self)
+        return super().__getitem__(index)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._data
+
+    def keys(self) -> Any:
+        return self._data.keys()
+
+    def values(self) -> list[Any]:
+        return [self[name] for name in self._data]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(name, self[name]) for name in self._data]
+
+    def _entries(self, value: Any, path: Path = ()) -> list[tuple[str, Any, Any]]:
+        """Each part with its name and its entry in `value`."""
+        table = value._data if isinstance(value, Node) else value
+        if not isinstance(table, Mapping):
+            raise TypeError(
+                f"Joint: expected a TensorDict or dict with {list(self._data)}"
+                f"{' at ' + describe(path) if path else ''}, got a {type(value).__name__}"
+            )
+        for name in self._data:
+            if name not in table:
+                raise KeyError(
+                    f"Joint: {describe((*path, name))} is missing: the value has {list(table.keys())}"
+                )
+        return [(name, part, table[name]) for name, part in self._data.items()]
+
+    # Sampling
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return all(part.has_rsample for part in self._data.values())
+
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return not self._event_dims and all(part.has_enumerate_support for part in self._data.values())
+
+    def _has_pathwise_gradient(self) -> bool:
+        return all(part._has_pathwise_gradient() for part in self._data.values())
+
+    def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
+        draws = {name: draw(part.sample, sample_shape, generator) for name, part in self._data.items()}
+        return self._record(draws, Size(sample_shape) + self._full_shape)
+
+    def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
+        draws = {
+            name: draw(part.rsample if _can_rsample(part) else part.sample, sample_shape, generator)
+            for name, part in self._data.items()
+        }
+        return self._record(draws, Size(sample_shape) + self._full_shape)
+
+    def rsample_and_log_prob(
+        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
+    ) -> tuple[Any, Tensor]:
+        draws, scores = {}, []
+        for name, part in self._data.items():
+            sampler = part.rsample_and_log_prob if _can_rsample(part) else part.sample_and_log_prob
+            draws[name], score = sampler(sample_shape, generator)
+            scores.append(score)
+        return self._record(draws, Size(sample_shape) + self._full_shape), self._sum_events(_total(scores))
+
+    def enumerate_support(self, expand: bool = True) -> Any:
+        """Every combination of the parts' values. The last part varies fastest."""
+        if self._event_dims:
+            return super().enumerate_support(expand)
+        values = {name: part.enumerate_support(expand) for name, part in self._data.items()}
+        device = self._reference().device
+        grids = torch.meshgrid([torch.arange(len(x), device=device) for x in values.values()], indexing="ij")
+        rows = {name: values[name][grid.flatten()] for name, grid in zip(values, grids, strict=True)}
+        return self._record(rows, Size((grids[0].numel(), *(self._shape if expand else [1] * self.ndim))))
+
+    def _record(self, entries: dict[str, Any], shape: Size) -> TensorDict:
+        record = object.__new__(TensorDict)
+        record._data, record._shape, record._device, record._static = entries, shape, self._device, NO_STATIC
+        return record
+
+    # Scoring
+
+    def log_prob(self, value: Any) -> Tensor:
+        """The sum of the parts' scores. `value` is a TensorDict or a dict, and may have other keys too."""
+        return self._sum_events(_total(self._scores(value, ()).values()))
+
+    def log_prob_parts(self, value: Any) -> TensorDict:
+        """The terms of `log_prob`, under the keys of a sample."""
+        return self._terms(self._scores(value, ()))
+
+    def entropy(self) -> Tensor:
+        return self._sum_events(_total(part.entropy() for part in self._data.values()))
+
+    def entropy_parts(self) -> TensorDict:
+        """The terms of `entropy`, under the keys of a sample."""
+        return self._terms(self._entropies(()))
+
+    def _scores(self, value: Any, path: Path) -> dict[Path, Tensor]:
+        scores = {}
+        for name, part, entry in self._entries(value, path):
+            if isinstance(part, Joint):
+                inner = part._scores(entry, (*path, name))
+                scores.update({key: part._sum_events(score) for key, score in inner.items()})
+                continue
+            try:
+                scores[(*path, name)] = part.log_prob(entry)
+            except ValueError as error:
+                raise ValueError(f"{describe((*path, name))}: {error}") from error
+        return scores
+
+    def _entropies(self, path: Path) -> dict[Path, Tensor]:
+        entropies = {}
+        for name, part in self._data.items():
+            if isinstance(part, Joint):
+                inner = part._entropies((*path, name))
+                entropies.update({key: part._sum_events(entropy) for key, entropy in inner.items()})
+            else:
+                entropies[(*path, name)] = part.entropy()
+        return entropies
+
+    def _terms(self, terms: dict[Path, Tensor]) -> TensorDict:
+        summed = torch.broadcast_tensors(*[self._sum_events(term) for term in terms.values()])
+        return TensorDict(dict(zip(terms, summed, strict=True)), summed[0].shape, self._device)
+
+    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
+        if not _same_keys(self, other):
+            raise ValueError(
+                f"a KL needs two Joints with the same keys, got {list(self._data)} and {other!r}"
+            )
+        # Part by part, so that one discrete part does not cost the others their pathwise gradients.
+        total = _total(estimate_kl(self[name], other[name], count, generator) for name in self._data)
+        return True, total.unsqueeze(0), torch.zeros_like(total)
+
+    # These act on each part. A number or a tensor stands for the value of every part.
+
+    def icdf(self, value: Any) -> Any:
+        return self._each("icdf", value)
+
+    def _tail(self, formula: str, value: Any, below: float, above: float) -> Any:
+        return self._each(formula[1:], value)
+
+    def _each(self, method: str, value: Any) -> TensorDict:
+        entries = self._entries(
+            value if isinstance(value, (Node, Mapping)) else dict.fromkeys(self._data, value)
+        )
+        results = {name: getattr(part, method)(entry) for name, part, entry in entries}
+        batches = [x.shape[: x.ndim - len(self._data[name].event_shape)] for name, x in results.items()]
+        shape = torch.broadcast_shapes(*batches)
+        for (name, result), batch in zip(results.items(), batches, strict=True):
+            results[name] = result.expand(shape + result.shape[len(batch) :])
+        return self._record(results, shape)
+
+    def _why_no_kl(self, other: Any) -> str:
+        if not _same_keys(self, other):
+            return (
+                f", as the parts are {list(self._data)} and {list(other._data)}"
+                if isinstance(other, Joint)
+                else ""
+            )
+        return (
+            f", as the parts {[name for name in self._data if not has_kl(self[name], other[name])]} have none"
+        )
+
+    def _summary(self, formula: str) -> Any:
+        return self._record(
+            {name: getattr(part, formula[1:]) for name, part in self._data.items()}, self._full_shape
+        )
+
+    _point = _summary
+
+
+def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple[dict[str, Any], Size]:
+    """The parts as components of one batch shape, and that shape."""
+    if not isinstance(parts, (Mapping, TensorDict)):
+        raise TypeError(f"Joint takes a dict of distributions, got a {type(parts).__name__}")
+    data: dict[str, TensorDistribution] = {}
+    batch: Size | None = None
+    for name, part in parts.items():
+        if not isinstance(name, str):
+            raise TypeError(f"Joint: the name of a part must be a string, got {name!r}")
+        if not isinstance(part, TensorDistribution):
+            if isinstance(part, (Mapping, TensorDict)):
+                part = Joint(_gather(part, shape, validate_args)[0], validate_args)
+            part = as_component(part, "Joint", repr(name))
+        if shape is not None and len(part._shape) > len(shape):
+            part = part.to_event(len(part._shape) - len(shape))
+        data[name] = part
+        if batch is None:
+            batch = part._shape
+        elif part._shape != batch:
+            try:
+                batch = _broadcast_pair(batch, part._shape, "Joint", repr(name))
+            except MismatchError as error:
+                raise MismatchError(f"{error}; shape= says which leading dimensions are the batch") from None
+    if batch is None:
+        raise ValueError("Joint needs at least one part")
+    return {name: part if part._shape == batch else part.expand(batch) for name, part in data.items()}, batch
+
+
+def _can_rsample(part: TensorDistribution) -> bool:
+    return isinstance(part, Joint) or part.has_rsample
+
+
+def _total(terms: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, list(terms))
+
+
+def _same_keys(p: Joint, q: Any) -> bool:
+    return isinstance(q, Joint) and sorted(p._data) == sorted(q._data)
+
+
+def _parts_have_kl(p: Joint, q: Joint) -> bool:
+    return _same_keys(p, q) and all(has_kl(p[name], q[name]) for name in p._data)
+
+
+@register_kl(Joint, Joint, applies=_parts_have_kl)
+def _joint_joint(p: Joint, q: Joint) -> Tensor:
+    return _total(kl_divergence(p[name], q[name]) for name in p._data)
