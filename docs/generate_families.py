@@ -92,7 +92,7 @@ def render():
         instances = [d.to_event(-d.event_dims) for d in built if type(d) is family]
         if not instances:
             raise LookupError(f"{family.__name__} has no ordinary case in tests/cases")
-        name = f"`{family.__name__}`" + ("" if family._twin else " †")
+        name = f"`{family.__name__}`" + ("" if family._torch_class else " †")
         marks = [mark(family, method, instances) for method in METHODS]
         rows.append([name, arguments(family), *marks, kl_partners(family)])
     return INTRODUCTION + "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
-
 
 class Operand:
     """A distribution that may have made batch dimensions into event dimensions.
 
-    It also has `dtype` and `to(dtype)`.
+    It also has `dtype`, `to(dtype)`, `_unvalidated()` and `_has_pathwise_gradient()`.
     """
 
     __slots__ = ()
@@ -28,17 +26,13 @@ class Operand:
         """An equal distribution of a plainer type, for a wrapper that has one."""
         return self
 
-    def _unvalidated(self) -> Any:
-        """The same distribution, scoring a value outside its support as -inf."""
-        raise NotImplementedError
+    def _kl_terms(self, other: Any) -> list[tuple[Any, Any]] | None:
+        """Other pairs whose divergences add up to this one's, and are easier to estimate."""
+        return None
 
     def _why_no_kl(self, other: Any) -> str:
         """What to add to the error, where the two types do not tell the cause."""
         return ""
-
-    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        """Whether `count` draws carry unbiased gradients, and their scores here and under `other`."""
-        raise NotImplementedError
 
     @classmethod
     def _stand_ins(cls) -> tuple[type, ...]:

@@ -53,8 +53,16 @@ from containers import (
 from containers import _restore as _restore  # Pickles name it.
 from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
 from tensordist import distributed, special
-from tensordist._core import Parameter, TensorDistribution, component, parameter, setting
-from tensordist._core.torch_twins import from_torch
+from tensordist._core import (
+    IntervalWithAtoms,
+    Parameter,
+    TensorDistribution,
+    component,
+    parameter,
+    setting,
+    shared,
+)
+from tensordist._core.torch_conversion import from_torch
 from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
 from tensordist._families.binary import (
     Bernoulli,
@@ -120,6 +128,7 @@ from tensordist._hosts.tensordict import from_tensordict, to_tensordict
 from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodules
 from tensordist._modules.distribution_module import DistributionModule
 from tensordist._modules.policy_head import PolicyHead
+from tensordist._transforms import TensorTransform
 from tensordist._wrappers import Independent, Joint, MixtureSameFamily, TransformedDistribution
 
 if TYPE_CHECKING:
@@ -168,6 +177,7 @@ __all__ = [
     "HalfNormal",
     "Independent",
     "IndependentTransform",
+    "IntervalWithAtoms",
     "InverseGamma",
     "Joint",
     "Kumaraswamy",
@@ -215,6 +225,7 @@ __all__ = [
     "TensorDict",
     "TensorDistribution",
     "TensorSet",
+    "TensorTransform",
     "Transform",
     "TransformedDistribution",
     "TruncatedNormal",
@@ -241,6 +252,7 @@ __all__ = [
     "register_kl",
     "save",
     "setting",
+    "shared",
     "special",
     "stack",
     "stack_nt",

@@ -1,6 +1,27 @@
 """The base class of every distribution, and the declarations from which it derives the rest."""
 
-from tensordist._core.declarations import Parameter, component, parameter, setting
-from tensordist._core.distribution import TensorDistribution, draw
+from kl_registry import register_kl
+from tensordist._core.components import component
+from tensordist._core.declarations import Parameter, parameter, setting
+from tensordist._core.distribution import TensorDistribution
+from tensordist._core.evaluation import call_sampler, log_prob_outside, sum_last, summary
+from tensordist._core.shared import shared
+from tensordist._core.support import IntervalWithAtoms, finite
+from tensordist._core.torch_conversion import validate_args_of
 
-__all__ = ["Parameter", "TensorDistribution", "component", "draw", "parameter", "setting"]
+__all__ = [
+    "IntervalWithAtoms",
+    "Parameter",
+    "TensorDistribution",
+    "call_sampler",
+    "component",
+    "finite",
+    "log_prob_outside",
+    "parameter",
+    "register_kl",
+    "setting",
+    "shared",
+    "sum_last",
+    "summary",
+    "validate_args_of",
+]

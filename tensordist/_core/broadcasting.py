@@ -10,7 +10,7 @@ from torch import Size, Tensor
 from torch.compiler import is_compiling
 from torch.distributions import constraints
 
-from containers import MismatchError, Node, checks_enabled
+from containers import MismatchError, checks_enabled, unbroadcast
 from tensordist._core.declarations import Declaration
 
 
@@ -21,15 +21,15 @@ def assemble(
     shape, dtype, place = None, None, device
     uniform = aligned = True
     for name, value in values.items():
-        if not isinstance(value, Tensor):
+        declaration = declared[name]
+        if not isinstance(value, Tensor) or declaration.convert is not None:
             uniform = False
             break
-        declaration = declared[name]
         if place is None:
             place = value.device
         elif value.device != place:
             uniform = False
-        if declaration.is_floating:
+        if declaration.floating:
             if dtype is None:
                 dtype = value.dtype
             elif value.dtype is not dtype:
@@ -54,10 +54,9 @@ def _unify(
     dtype, scalar_dtype, place = None, None, device
     for name, value in values.items():
         declaration = declared[name]
-        if declaration.is_component:
-            if not isinstance(value, Node):
-                raise TypeError(f"{family}: {name} must be a distribution, got a {type(value).__name__}")
-            value = next(iter(value._tensors()), (None, None))[1]
+        if declaration.kind == "component":
+            value = values[name] = declaration.convert(value, family, name)  # type: ignore[misc]
+            value = next((x for _, x in value._tensors() if x.is_floating_point()), None)
         elif isinstance(value, np.ndarray):
             value = values[name] = torch.tensor(value.copy(), device=device)
         if not isinstance(value, Tensor):
@@ -66,7 +65,7 @@ def _unify(
             place = value.device
         if value.is_complex():
             raise TypeError(f"{family}: {name} must be real, got {value.dtype}")
-        if value.is_floating_point() and (declaration.is_floating or declaration.is_component):
+        if value.is_floating_point() and declaration.floating:
             # As in torch's arithmetic, a 0-d tensor does not widen the others.
             if value.ndim:
                 dtype = (
@@ -76,9 +75,9 @@ def _unify(
                 scalar_dtype = torch.promote_types(scalar_dtype or value.dtype, value.dtype)
     dtype = dtype or scalar_dtype or torch.get_default_dtype()
     for name, value in values.items():
-        wanted = dtype if declared[name].is_floating else None
-        if isinstance(value, (Tensor, Node)) and (declared[name].is_component or isinstance(value, Tensor)):
-            values[name] = _placed(family, name, value, wanted, place)
+        wanted = dtype if declared[name].floating else None
+        if isinstance(value, Tensor) or declared[name].kind == "component":
+            values[name] = placed(family, name, value, wanted, place)
         elif isinstance(value, (int, float)):
             _check_exact(family, name, declared[name], value, dtype)
             values[name] = torch.full((), value, dtype=wanted, device=place)
@@ -102,15 +101,13 @@ def _check_exact(family: str, name: str, declaration: Declaration, number: float
         )
 
 
-def _placed(
-    family: str, name: str, value: Any, dtype: torch.dtype | None, device: torch.device | None
-) -> Any:
+def placed(family: str, name: str, value: Any, dtype: torch.dtype | None, device: torch.device | None) -> Any:
     if device is not None and value.device != device and value.device is not None:
         if value.ndim == 0 and value.device.type == "cpu":
             value = value.to(device)
         elif checks_enabled():
             raise MismatchError(f"{family}: expected {name} on device {device}, got {value.device}")
-    return value if dtype is None or value.dtype is dtype else value.to(dtype)
+    return value if dtype is None or getattr(value, "dtype", None) is dtype else value.to(dtype)
 
 
 def _broadcast(family: str, declared: dict[str, Declaration], values: dict[str, Any]) -> Size:
@@ -135,7 +132,7 @@ def _broadcast(family: str, declared: dict[str, Declaration], values: dict[str, 
         if shape is None:
             shape = batch
         elif batch and batch != shape:
-            shape = _broadcast_pair(shape, batch, family, name)
+            shape = broadcast_pair(shape, batch, family, name)
     if shape is None:
         return Size()
     if len(batches) > 1:
@@ -145,7 +142,7 @@ def _broadcast(family: str, declared: dict[str, Declaration], values: dict[str, 
     return shape  # type: ignore[no-any-return]
 
 
-def _broadcast_pair(first: Size, second: Size, family: str, name: str) -> Size:
+def broadcast_pair(first: Size, second: Size, family: str, name: str) -> Size:
     longer, shorter = (first, second) if len(first) >= len(second) else (second, first)
     offset = len(longer) - len(shorter)
     if longer[offset:] == shorter:
@@ -162,13 +159,11 @@ def _broadcast_pair(first: Size, second: Size, family: str, name: str) -> Size:
     return Size(sizes)
 
 
-def compact(tensor: Tensor, event_rank: int = 0) -> Tensor:
-    """A large broadcast parameter cut back to the values that it really has, so that work on it is cheap.
-
-    The result broadcasts to the same numbers. A tensor that needs gradients is left alone, as they would
-    all land on its first row.
-    """
-    if is_compiling() or tensor.numel() < 4096 or (tensor.requires_grad and torch.is_grad_enabled()):
-        return tensor
-    strides = tensor.stride()[: tensor.ndim - event_rank]
-    return tensor[tuple(slice(None if step else 1) for step in strides)] if 0 in strides else tensor
+def unexpanded(tensor: Tensor, event_rank: int = 0) -> Tensor:
+    """The tensor as it was given, before its batch dimensions were broadcast and added."""
+    strides, values = tensor.stride()[: tensor.ndim - event_rank], unbroadcast(tensor, event_rank)
+    for step in strides:
+        if step or not len(values):
+            break
+        values = values[0]
+    return values

@@ -1,9 +1,10 @@
-"""How a family declares its parameters, and what is derived from the declarations."""
+"""How a family or a transform declares its arguments. Generic code asks these, and knows no family."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, overload
 
 from torch import Tensor
@@ -25,23 +26,37 @@ class Parameter:
         def __set__(self, instance: object, value: Tensor | float | None) -> None: ...
 
 
+@dataclass(eq=False)
 class Declaration:
-    def __init__(
-        self,
-        kind: str,
-        default: Any,
-        kw_only: bool,
-        constraint: Constraint | None = None,
-        event_rank: int = 0,
-        accepts: Constraint | None = None,
-        form_of: str | None = None,
-        computed: bool = False,
-    ) -> None:
-        self.is_setting, self.is_component = kind == "setting", kind == "component"
-        self.is_floating = kind == "floating"
-        self.default, self.kw_only, self.event_rank = default, kw_only, event_rank
-        self.constraint, self.accepts = constraint, accepts or constraint
-        self.form_of, self.computed = form_of, computed
+    """One argument of the constructor. `parameter` describes most of the fields."""
+
+    kind: str  # "parameter" and "component" are leaves, and "setting" and "shared" are static.
+    default: Any = REQUIRED
+    kw_only: bool = False
+    constraint: Any = None
+    event_rank: int = 0
+    accepts: Any = None
+    requires: Any = None
+    form_of: str | None = None
+    computed: bool = False
+    floating: bool = True
+    trained: bool | None = None
+    pad: Any = None
+    overridable: bool = False
+    floor: str | None = None  # The parameter that this one stays above.
+    relation: str | None = None  # How the floor is validated against it: "<" or "<=".
+    convert: Callable[[Any, str, str], Any] | None = None  # Of the value, the family and the argument's name.
+    read: Callable[[Any], Any] | None = None  # From what is stored to what the attribute gives.
+    group: str = ""  # What DistributionModule puts before its key.
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.kind in ("parameter", "component")
+
+    def required_of(self, owner: Any) -> Any:
+        """The constraint `requires`, which may depend on the distribution."""
+        is_function = self.requires is not None and not isinstance(self.requires, Constraint)
+        return self.requires(owner) if is_function else self.requires
 
 
 def parameter(
@@ -52,8 +67,14 @@ def parameter(
     kw_only: bool = False,
     form_of: str | None = None,
     accepts: Constraint | None = None,
+    requires: Constraint | Callable[[Any], Constraint] | None = None,
+    above: str | None = None,
+    at_least: str | None = None,
     computed: bool = False,
     floating: bool = True,
+    trained: bool | None = None,
+    pad: float | Callable[[Any], Any] | None = None,
+    overridable: bool = False,
 ) -> Any:
     """Declare a tensor parameter. The constructor takes the parameters in the order of their declarations.
 
@@ -64,34 +85,84 @@ def parameter(
         form_of: the parameter of which this is another form, as `probs` is of `logits`. Exactly one form is
             given and stored, and `_derive(name)` computes the others. Mixed forms stack as the one named here.
         accepts: a wider constraint to validate with, for values that the family normalises.
+        requires: a narrower constraint to validate and train with, or a function of the distribution to one.
+        above: the parameter that this one must exceed, as `high` does `low`. Training keeps the order.
+        at_least: the same, where the two may be equal.
         computed: read it through `_derive(name)` even when it is stored.
         floating: False keeps the dtype that is given, as for a mask.
+        trained: whether `DistributionModule` trains it unasked.
+        pad: its value in padded rows, or a function of the distribution to that. Without one, it is the
+            default, or else a point inside the constraint.
+        overridable: a subclass with its own constructor may use the name for a plain attribute.
     """
-    kind = "floating" if floating else "any"
-    return Declaration(kind, default, kw_only, constraint, event_rank, accepts, form_of, computed)
+    if above and at_least:
+        raise TypeError("a parameter takes above or at_least, not both")
+    return Declaration(
+        "parameter",
+        default,
+        kw_only,
+        constraint,
+        event_rank,
+        accepts or constraint,
+        requires,
+        form_of,
+        computed,
+        floating,
+        trained,
+        pad,
+        overridable,
+        floor=above or at_least,
+        relation="<" if above else "<=" if at_least else None,
+    )
 
 
-def component(event_rank: int = 0, *, default: Any = REQUIRED, kw_only: bool = False) -> Any:
-    """Declare a nested distribution or container, whose last `event_rank` batch dimensions are its own."""
-    return Declaration("component", default, kw_only, event_rank=event_rank)
+def setting(
+    *, default: Any = REQUIRED, kw_only: bool = False, convert: Callable[[Any], Any] | None = None
+) -> Any:
+    """Declare a constructor argument that is no tensor. It is the same for all rows, so it must agree to stack.
+
+    `convert` checks what was given, and returns the form to store.
+    """
+    return Declaration("setting", default, kw_only, convert=convert and (lambda value, *_: convert(value)))
 
 
-def setting(*, default: Any = REQUIRED, kw_only: bool = False) -> Any:
-    """Declare a constructor argument that is no tensor. It is the same for all rows, so it must agree to stack."""
-    return Declaration("setting", default, kw_only)
+# A family of the first release could not declare these, and the names in its state_dict rest on them.
+_UNTRAINED_BY_CONVENTION = ("low", "high", "bins", "epsilon", "temperature", "unimix")
+
+
+def completed(declared: dict[str, Declaration], family: str) -> dict[str, Declaration]:
+    """The declarations, with the conventions in place of what they leave unsaid."""
+    table = {}
+    for name, declaration in declared.items():
+        for other in (declaration.floor, declaration.form_of):
+            if other is not None and other not in declared:
+                raise TypeError(f"{family}.{name} refers to {other!r}, which is not declared")
+        table[name] = replace(declaration)
+        if declaration.trained is None:
+            table[name].trained = declaration.kind != "parameter" or name not in _UNTRAINED_BY_CONVENTION
+    if all(name in table and table[name].kind == "parameter" for name in ("low", "high")):
+        table["high"].floor = table["high"].floor or "low"
+    return table
 
 
 def accessor(name: str, declaration: Declaration) -> property:
-    read: Callable[[Any], Any]
-    if declaration.is_setting:
-        return property(lambda self: self._static[name])
-    if declaration.computed:
-        read = lambda self: self._derive(name)  # noqa: E731
-    elif declaration.default is REQUIRED:
-        read = lambda self: self._data[name]  # noqa: E731
-    else:
-        read = lambda self: self._data[name] if name in self._data else self._derive(name)  # noqa: E731
-    return property(read, lambda self, value: self._assign(name, value))
+    def stored(self: Any) -> Any:
+        return self._data[name]
+
+    def stored_or_derived(self: Any) -> Any:
+        return self._data[name] if name in self._data else self._derive(name)
+
+    def derived(self: Any) -> Any:
+        return self._derive(name)
+
+    def static(self: Any) -> Any:
+        return self._static[name]
+
+    find = stored if declaration.default is REQUIRED else stored_or_derived
+    find = static if not declaration.is_leaf else derived if declaration.computed else find
+    convert = declaration.read
+    read = find if convert is None else lambda self: convert(find(self))
+    return property(read, (lambda self, value: self._assign(name, value)) if declaration.is_leaf else None)
 
 
 def alternative_forms(declared: dict[str, Declaration]) -> tuple[tuple[str, ...], ...]:
@@ -102,7 +173,7 @@ def alternative_forms(declared: dict[str, Declaration]) -> tuple[tuple[str, ...]
     )
 
 
-def constructor_signature(declared: dict[str, Declaration]) -> inspect.Signature:
+def constructor_signature(declared: dict[str, Declaration], keywords: tuple[str, ...]) -> inspect.Signature:
     """What `help` and editors show for the one constructor that all families share."""
     positional, keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
     arguments: list[tuple[str, Any, Any]] = [
@@ -110,7 +181,7 @@ def constructor_signature(declared: dict[str, Declaration]) -> inspect.Signature
     ]
     arguments.append(("validate_args", positional, None))
     arguments += [(name, keyword, d.default) for name, d in declared.items() if d.kw_only]
-    arguments += [(name, keyword, None) for name in ("device", "shape", "event_dims")]
+    arguments += [(name, keyword, None) for name in keywords]
     return inspect.Signature(
         [inspect.Parameter(name, kind, default=default) for name, kind, default in arguments],
         __validate_parameters__=False,

@@ -2,32 +2,56 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.compiler import is_compiling
 from torch.distributions import Distribution, constraints
+from typing_extensions import Self
 
-from containers import is_ours
-from kl_registry import kl_divergence
-from tensordist._core.cumulative import Cumulative
-from tensordist._core.support import HALF, innermost, interior_point, satisfies
-from tensordist._core.torch_twins import TorchTwin
+from containers import MismatchError, as_view_of, is_ours, is_readable
+from kl_registry import Operand, kl_divergence
+from tensordist._core import tails, validation
+from tensordist._core.clamping import clamp_inside
+from tensordist._core.declared import Declared
+from tensordist._core.evaluation import (
+    call_sampler,
+    cast_sample,
+    log_prob_anywhere,
+    operands,
+    sum_last,
+    summary,
+    support_point,
+)
+from tensordist._core.support import innermost, widened
+from tensordist._core.torch_conversion import EDITIONS, pair_with_torch, torch_arguments, validate_args_of
+from tensordist._kernels.noise import normal_noise, uniform_noise
+from tensordist._kernels.precision import HALF
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NOT_FOR_PYRO = "{} is not a Pyro distribution; pass d.to_pyro() to pyro.sample"
+    from tensordist._core.static_typing import DeclaresDistribution as _Base
+else:
+    _Base = Declared
+
+NOT_FOR_PYRO = "{} is not a Pyro distribution; pass d.to_pyro() to pyro.sample"
+
+# How each method that acts on single elements gets from its formula to its answer.
+_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(tails.LIMITS, tails.tail),
+    "icdf": tails.quantile,
+    **dict.fromkeys(("mean", "variance", "stddev"), lambda d, name: summary(d, f"_{name}")),
+    **dict.fromkeys(("mode", "median", "deterministic_sample"), lambda d, name: support_point(d, f"_{name}")),
+}
 
 
-class _MissingEntropy:
-    """torch's own `entropy` on the class, which tells TorchRL that there is none, and a clear error when called."""
+class _UncertainEntropy:
+    """torch's own `entropy` on the class, which tells TorchRL not to count on one, and ours on an instance."""
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        return Distribution.entropy if instance is None else instance._entropy
+        return Distribution.entropy if instance is None else instance._total_entropy
 
 
 class _Support:
@@ -40,33 +64,14 @@ class _Support:
         return constraints.independent(support, dims) if dims and support is not None else support
 
 
-def _noise(
-    draw: Callable[..., Tensor],
-    draw_like: Callable[..., Tensor],
-    like: Tensor,
-    shape: Sequence[int],
-    generator: Generator | None,
-) -> Tensor:
-    if generator is not None:  # This overload does not compile with symbolic sizes.
-        return draw(shape, dtype=like.dtype, device=like.device, generator=generator)
-    if not is_compiling() and shape == like.shape and like.is_contiguous():
-        return draw_like(like)  # Parsing a shape, dtype and device takes longer than a small draw.
-    return draw(shape, dtype=like.dtype, device=like.device)
-
-
-def draw(method: Any, sample_shape: Sequence[int], generator: Any) -> Any:
-    """Call a sampler, which in a user's subclass may have torch's signature, with no generator."""
-    return method(sample_shape) if generator is None else method(sample_shape, generator=generator)
-
-
 class _OnlyInPyro:
     """An attribute that Pyro reads. It is missing, as in torch, with an error that says what to do."""
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        raise AttributeError(_NOT_FOR_PYRO.format(owner.__name__))
+        raise AttributeError(NOT_FOR_PYRO.format(owner.__name__))
 
 
-class TensorDistribution(Cumulative, TorchTwin, Distribution):
+class TensorDistribution(_Base, Operand, Distribution):
     """A `torch.distributions.Distribution` that is also a container of its parameters.
 
     Every constructor takes the keywords `device`, and `shape` or `event_dims`, which say how many of the
@@ -78,6 +83,18 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
     torch.Size([4])
     """
 
+    _keywords: ClassVar[tuple[str, ...]] = ("device", "shape", "event_dims")
+
+    # What a family may say of itself. docs/new-family.md lists these, and the hooks below.
+    _log_prob_covers_outside: ClassVar[bool] = False
+    _cdf_covers_ends: ClassVar[bool] = False
+    _takes_indices: ClassVar[bool] = False
+    _always_has_entropy: ClassVar[bool] = True
+    _has_density: ClassVar[bool] = True
+    _is_location_scale: ClassVar[bool] = True
+    _is_symmetric: ClassVar[bool] = False
+    _torch_class: ClassVar[Any] = None
+
     if TYPE_CHECKING:
         arg_constraints: ClassVar[dict[str, constraints.Constraint]]
 
@@ -86,21 +103,25 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
     else:
         arg_constraints = {}
         support = _Support()
-
-    # True when `_log_prob` itself gives -inf outside the support, with no NaN in its gradients.
-    _log_prob_covers_outside: ClassVar[bool] = False
+        entropy = _UncertainEntropy()
 
     def __init_subclass__(cls, **options: Any) -> None:
+        declared_before = cls._declared
         super().__init_subclass__(**options)
         own = vars(cls)
+        if cls._declared is not declared_before and "arg_constraints" not in own:
+            cls.arg_constraints = {name: d.constraint for name, d in cls._declared.items() if d.constraint}
         if "_rsample" in own and "has_rsample" not in own:
             cls.has_rsample = True
         if "_enumerate_support" in own and "has_enumerate_support" not in own:
             cls.has_enumerate_support = True
         if ("log_prob" in own or "rsample" in own) and "rsample_and_log_prob" not in own and not is_ours(cls):
             cls.rsample_and_log_prob = TensorDistribution._rsample_then_log_prob  # type: ignore[method-assign]
-        if "_entropy" in own and cls.entropy is Distribution.entropy:
+        if "_entropy" in own and cls._always_has_entropy and cls.entropy is Distribution.entropy:
             cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign, assignment]
+        pair_with_torch(cls)
+
+    # Shapes and support
 
     @property
     def batch_shape(self) -> Size:
@@ -115,11 +136,306 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         _batch_shape = batch_shape
         _event_shape = event_shape
 
+    @property
+    def event_dims(self) -> int:
+        """How many of the parameters' batch dimensions count as event dimensions."""
+        return self._event_dims
+
+    def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Self:
+        """Count the last batch dimensions (all, by default) as event dimensions. A negative number undoes it."""
+        dims = len(self._shape) if reinterpreted_batch_ndims is None else reinterpreted_batch_ndims
+        if dims < 0:
+            if -dims > self._event_dims:
+                raise MismatchError(
+                    f"cannot release {-dims} event dimensions: event_dims is {self._event_dims}"
+                )
+            return self._released(-dims)
+        new = self._new(dict(self._data), self._shape)
+        new._split_shape(None, dims)
+        return as_view_of(self, new)
+
+    def _released(self, dims: int) -> Self:
+        full = self._full_shape
+        new = self._new(
+            dict(self._data), full if dims == self._event_dims else full[: len(self._shape) + dims]
+        )
+        new._event_dims -= dims
+        return new
+
+    def expand(self, *sizes: Any, batch_shape: Sequence[int] | None = None, **options: Any) -> Self:
+        if len(sizes) == 2 and sizes[1] is None:
+            sizes = sizes[:1]  # torch's wrappers pass `_instance` too.
+        if options.pop("_instance", None) is not None:
+            raise TypeError("expand takes no _instance: a subclass inherits expand and need not write one")
+        return super().expand(*sizes, **options) if batch_shape is None else super().expand(batch_shape)
+
+    def _components(self) -> list[TensorDistribution]:
+        return [leaf for leaf in self._data.values() if isinstance(leaf, TensorDistribution)]
+
     def _family_event_shape(self) -> Size:
-        """The shape of one draw before `event_dims`."""
+        """The shape of one sample before `event_dims`. A wrapper has that of its first component."""
+        for leaf in self._data.values():
+            if not isinstance(leaf, Tensor) and isinstance(leaf, TensorDistribution):
+                return leaf.event_shape
         return Size()
 
-    # Pyro
+    @property
+    def _support(self) -> Any:
+        """The constraint on one sample before `event_dims`. A wrapper of one component has that one's."""
+        parts = self._components()
+        return parts[0].support if len(parts) == 1 and parts[0]._shape == self._full_shape else None
+
+    # Sampling
+
+    def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
+        """Samples of shape `sample_shape + batch_shape + event_shape`, without gradients."""
+        with torch.no_grad():
+            return support_point(self, "_sample", self._extended(sample_shape), generator)
+
+    def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
+        """Samples that are differentiable in the parameters."""
+        return support_point(self, "_rsample", self._extended(sample_shape), generator)
+
+    def sample_and_log_prob(
+        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`sample`, and exactly what `log_prob` gives for it."""
+        samples = call_sampler(self.sample, sample_shape, generator)
+        return samples, self.log_prob(samples)
+
+    def rsample_and_log_prob(
+        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`rsample` and its log-probability, which some families take before the sample is rounded."""
+        shape, dtype = self._extended(sample_shape), self._reference().dtype
+        if dtype in HALF:
+            samples, log_probs = self.float()._rsample_and_log_prob(shape, generator)
+            return cast_sample(self, samples), sum_last(log_probs, self._event_dims).to(dtype)
+        samples, log_probs = self._rsample_and_log_prob(shape, generator)
+        return samples, sum_last(log_probs, self._event_dims)
+
+    def _rsample_then_log_prob(
+        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For a subclass that overrides either public method, which the formulas would pass by."""
+        samples = call_sampler(self.rsample, sample_shape, generator)
+        return samples, self.log_prob(samples)
+
+    def _extended(self, sample_shape: Sequence[int]) -> Size:
+        return Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
+
+    def _sample_shape(self, shape: Size) -> Size:
+        """The dimensions that a sampling formula's `shape` has in front of the parameters' own."""
+        return shape[: len(shape) - len(self._shape) - self._event_dims]
+
+    def _uniform(self, shape: Sequence[int], generator: Generator | None) -> Tensor:
+        """Noise from [0, 1) in the parameters' dtype and device."""
+        return uniform_noise(self._reference(), shape, generator)
+
+    def _normal(self, shape: Sequence[int], generator: Generator | None) -> Tensor:
+        """Standard normal noise in the parameters' dtype and device."""
+        return normal_noise(self._reference(), shape, generator)
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        if not self._defines("_rsample"):
+            raise NotImplementedError(
+                f"{type(self).__name__} has no sampler; give it a _sample or an _rsample"
+            )
+        return self._rsample(shape, generator)
+
+    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        raise self._lacks("reparameterised sampler", "sample() with a score-function gradient")
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        samples = self._rsample(shape, generator)
+        return samples, self._log_prob(samples)
+
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        """Move samples that rounding has put where the log-probability is not finite."""
+        return clamp_inside(self._support, samples)
+
+    def _has_pathwise_gradient(self) -> bool:
+        """Whether the gradient of `rsample` is the true one, and not a straight-through stand-in."""
+        is_exact = self.has_rsample and not getattr(self.support, "is_discrete", False)
+        return is_exact and all(
+            part._has_pathwise_gradient() for part in self._components() if part.has_rsample
+        )
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every value along a new first dimension; the batch dimensions have size 1 unless `expand`."""
+        if self._event_dims:
+            raise self._lacks("enumeration over event_dims", "enumerate_support before to_event")
+        values = self._enumerate_support()
+        values = values.view(values.shape[:1] + (1,) * len(self._shape) + values.shape[1:])
+        return values.expand(values.shape[:1] + self._shape + self.event_shape) if expand else values
+
+    def _enumerate_support(self) -> Tensor:
+        raise self._lacks("list of values", "sample()")
+
+    # Densities
+
+    def log_prob(self, value: Any) -> Tensor:
+        """The log density or mass, summed over the event. With validation off it is -inf outside the support."""
+        working, point, dtype = operands(self, value)
+        given = value if isinstance(value, Tensor) and value.is_floating_point() else point
+        if given.dtype.itemsize < point.dtype.itemsize:
+            point = widened(innermost(working._support), given, point.dtype)
+        if self._validates(point):
+            working._validate_sample(given)
+            log_probs = working._log_prob(point)
+        elif self._log_prob_covers_outside:
+            log_probs = working._log_prob(point)
+        else:
+            log_probs = log_prob_anywhere(working, point)
+        log_probs = sum_last(log_probs, self._event_dims)
+        return log_probs if log_probs.dtype is dtype else log_probs.to(dtype)  # type: ignore[no-any-return]
+
+    def _total_entropy(self) -> Tensor:
+        """The entropy in nats, summed over the event."""
+        dtype = self._reference().dtype
+        if dtype in HALF:
+            return sum_last(self.float()._entropy(), self._event_dims).to(dtype)
+        return sum_last(self._entropy(), self._event_dims)
+
+    def cross_entropy(self, other: Distribution) -> Tensor:
+        """The mean of `-other.log_prob` under this distribution, which is the entropy plus the KL."""
+        return self.entropy() + kl_divergence(self, other)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        raise self._lacks("density", "its samples")
+
+    def _entropy(self) -> Tensor:
+        raise self._lacks("entropy", "the mean of -log_prob over samples")
+
+    def _validates(self, value: Tensor) -> bool:
+        return is_readable(value) and self._validate_args and not self._reference().is_meta
+
+    def _validate_sample(self, value: Tensor) -> None:
+        validation.check_event_shape(self, value)
+        validation.check_support(self, value)
+
+    # These act on each element: `event_dims` does not reduce them, so `icdf(cdf(x))` is always `x`.
+
+    def _elementwise(self, method: str, *value: Any) -> Tensor:
+        return _ELEMENTWISE[method](self, method, *value)
+
+    def cdf(self, value: Any) -> Tensor:
+        """P(X <= value), for any value, in the support or not."""
+        return self._elementwise("cdf", value)
+
+    def survival(self, value: Any) -> Tensor:
+        """P(X > value), with all its digits where `1 - cdf` has none."""
+        return self._elementwise("survival", value)
+
+    def log_cdf(self, value: Any) -> Tensor:
+        """The log of `cdf`, finite long after that underflows."""
+        return self._elementwise("log_cdf", value)
+
+    def log_survival(self, value: Any) -> Tensor:
+        """The log of `survival`, finite long after that underflows."""
+        return self._elementwise("log_survival", value)
+
+    def icdf(self, value: Any) -> Tensor:
+        """The least x with `cdf(x) >= value`. 0 and 1 give the ends of the support."""
+        return self._elementwise("icdf", value)
+
+    @property
+    def mean(self) -> Tensor:
+        """A moment that does not exist is inf or NaN, as in SciPy."""
+        return self._elementwise("mean")
+
+    @property
+    def variance(self) -> Tensor:
+        return self._elementwise("variance")
+
+    @property
+    def stddev(self) -> Tensor:
+        return self._elementwise("stddev")
+
+    @property
+    def mode(self) -> Tensor:
+        """A point at which the density is highest."""
+        return self._elementwise("mode")
+
+    @property
+    def median(self) -> Tensor:
+        return self._elementwise("median")
+
+    @property
+    def deterministic_sample(self) -> Tensor:
+        """The action to evaluate with: the mode of a discrete family, and mostly the mean of a continuous one."""
+        return self._elementwise("deterministic_sample")
+
+    def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
+        """The log of the mass above `value`, or of the rest. It gets float64, and gives all four tails."""
+        raise NotImplementedError
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return tails.derived_tail(self, "cdf", value)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return tails.derived_tail(self, "survival", value)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return tails.derived_tail(self, "log_cdf", value)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return tails.derived_tail(self, "log_survival", value)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        raise self._lacks("quantile function", "torch.quantile of samples")
+
+    def _mean(self) -> Tensor:
+        raise self._lacks("mean", "the mean of samples")
+
+    def _variance(self) -> Tensor:
+        if not self._defines("_stddev"):
+            raise self._lacks("variance", "the variance of samples")
+        return self._stddev().square()
+
+    def _stddev(self) -> Tensor:
+        return self._variance().sqrt()
+
+    def _mode(self) -> Tensor:
+        raise self._lacks("mode", "deterministic_sample, or maximise log_prob")
+
+    def _median(self) -> Tensor:
+        return self._icdf(self._reference().new_full((), 0.5).expand(self._full_shape))
+
+    def _deterministic_sample(self) -> Tensor:
+        return self._mode() if getattr(self._support, "is_discrete", False) else self._mean()
+
+    def _defines(self, formula: str) -> bool:
+        return getattr(type(self), formula) is not getattr(TensorDistribution, formula)
+
+    def _lacks(self, quantity: str, alternative: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no exact {quantity}; use {alternative}")
+
+    # Other libraries
+
+    def to_torch(self) -> Distribution:
+        """The same distribution as torch's own class, inside an `Independent` if it has `event_dims`."""
+        theirs = self._released(self._event_dims)._to_torch()
+        if not self._event_dims:
+            return theirs
+        return torch.distributions.Independent(theirs, self._event_dims, validate_args=self._validate)
+
+    def _to_torch(self) -> Distribution:
+        if self._torch_class is None:
+            raise NotImplementedError(
+                f"torch has no {type(self).__name__}; pass this one as it is, since it is a torch Distribution"
+            )
+        arguments = torch_arguments(type(self), self, self._data)
+        return self._torch_class(**arguments, validate_args=self._validate)  # type: ignore[no-any-return]
+
+    @classmethod
+    def _from_torch(cls, theirs: Any) -> Self:
+        # torch caches derived forms in the instance, after the one that was given.
+        return cls(**torch_arguments(cls, theirs, vars(theirs)), validate_args=validate_args_of(theirs))
+
+    @classmethod
+    def _stand_ins(cls) -> tuple[type, ...]:
+        return (cls._torch_class,) if EDITIONS.get(cls._torch_class) is cls else ()
 
     def to_pyro(self) -> Any:
         """This distribution as one of Pyro's, on the same tensors, for `pyro.sample`.
@@ -136,187 +452,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
 
         def __call__(self, *args, **kwargs):
             name = type(self).__name__
-            raise TypeError(
-                f"a distribution draws with sample(), not by a call. {_NOT_FOR_PYRO.format(name)}"
-            )
-
-    # Sampling
-
-    def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
-        """Draws of shape `sample_shape + batch_shape + event_shape`, without gradients."""
-        shape = Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
-        was_enabled = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)  # `no_grad` does this, at the cost of several small operations.
-        try:
-            if self._reference().dtype in HALF:
-                return self._narrowed(self.float()._sample(shape, generator))
-            return self._sample(shape, generator)
-        finally:
-            torch._C._set_grad_enabled(was_enabled)
-
-    def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
-        """Draws that are differentiable in the parameters."""
-        shape = Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
-        if self._reference().dtype in HALF:
-            return self._narrowed(self.float()._rsample(shape, generator))
-        return self._rsample(shape, generator)
-
-    def sample_and_log_prob(
-        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """`sample`, and exactly what `log_prob` gives for it."""
-        draws = draw(self.sample, sample_shape, generator)
-        return draws, self.log_prob(draws)
-
-    def rsample_and_log_prob(
-        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """`rsample` and its score, which some families take before the draw is rounded to a float."""
-        shape = Size(sample_shape) + self._full_shape if len(sample_shape) else self._full_shape
-        dtype = self._reference().dtype
-        if dtype in HALF:
-            draws, scores = self.float()._rsample_and_log_prob(shape, generator)
-            return self._narrowed(draws), self._sum_events(scores).to(dtype)
-        draws, scores = self._rsample_and_log_prob(shape, generator)
-        return draws, self._sum_events(scores)
-
-    def _rsample_then_log_prob(
-        self, sample_shape: Sequence[int] = (), generator: Generator | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """For a subclass that overrides either public method, which the formulas would pass by."""
-        draws = draw(self.rsample, sample_shape, generator)
-        return draws, self.log_prob(draws)
-
-    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        """Draws of `shape + _family_event_shape()`; `shape` ends with that of the parameters."""
-        if type(self)._rsample is TensorDistribution._rsample:
-            raise NotImplementedError(
-                f"{type(self).__name__} has no sampler; give it a _sample or an _rsample"
-            )
-        return self._rsample(shape, generator)
-
-    def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        raise self._lacks("reparameterised sampler", "sample() with a score-function gradient")
-
-    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        draws = self._rsample(shape, generator)
-        return draws, self._log_prob(draws)
-
-    def _uniform(self, shape: Sequence[int], generator: Generator | None) -> Tensor:
-        """Noise from [0, 1) in the parameters' dtype and device."""
-        return _noise(torch.rand, torch.rand_like, self._reference(), shape, generator)
-
-    def _normal(self, shape: Sequence[int], generator: Generator | None) -> Tensor:
-        """Standard normal noise in the parameters' dtype and device."""
-        return _noise(torch.randn, torch.randn_like, self._reference(), shape, generator)
-
-    # Scoring
-
-    def log_prob(self, value: Any) -> Tensor:
-        """The log density or mass, summed over the event. With validation off it is -inf outside the support."""
-        working, point, dtype = self._operands(value)
-        if self._validates(point):
-            self._validate_sample(value if isinstance(value, Tensor) and value.is_floating_point() else point)
-            scores = working._log_prob(point)
-        elif self._log_prob_covers_outside:
-            scores = working._log_prob(point)
-        else:
-            scores = working._log_prob_anywhere(point, value)
-        scores = self._sum_events(scores)
-        return scores if scores.dtype is dtype else scores.to(dtype)
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        support = self._support
-        if support is None or isinstance(innermost(support), type(constraints.real)):
-            return self._log_prob(value)
-        rank = support.event_dim
-        inside = satisfies(support, given if rank and isinstance(given, Tensor) else value)
-        outside_score = value.detach().clamp(max=-math.inf)  # NaN stays NaN, so that a fault upstream shows.
-        if rank:
-            outside_score = outside_score.flatten(-rank).sum(-1)
-        spread = inside.reshape(inside.shape + (1,) * rank) if rank else inside
-        scores = self._log_prob(torch.where(spread, value, interior_point(support, value)))
-        return torch.where(inside, scores, outside_score)
-
-    def _log_prob(self, value: Tensor) -> Tensor:
-        raise self._lacks("density", "its samples")
-
-    def _validate_sample(self, value: Tensor) -> None:
-        name, event, given = type(self).__name__, self.event_shape, value.shape
-        if given[len(given) - len(event) :] != event or any(
-            n != m and n != 1 and m != 1 for n, m in zip(given[::-1], (self._shape + event)[::-1])
-        ):
-            raise ValueError(
-                f"{name}: expected a value that ends with the event shape {tuple(event)} and broadcasts with "
-                f"the batch shape {tuple(self._shape)}, got shape {tuple(given)}"
-            )
-        support = self.support
-        if support is not None:
-            inside = satisfies(innermost(support), value)
-            if not inside.all():
-                place = tuple((~inside).nonzero()[0].tolist())
-                culprit = value.detach().expand(
-                    inside.shape + given[len(given) - innermost(support).event_dim :]
-                )
-                raise ValueError(
-                    f"{name}: expected a value within the support {innermost(support)}, got {culprit[place]}"
-                    + (f" at index {place}" if place else "")
-                )
-
-    def _has_pathwise_gradient(self) -> bool:
-        """Whether the gradient of `rsample` is the true one, and not a straight-through stand-in."""
-        return self.has_rsample and not getattr(self.support, "is_discrete", False)
-
-    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        pathwise = self._has_pathwise_gradient()
-        draws = draw(self.rsample if pathwise else self.sample, (count,), generator)
-        return pathwise, self.log_prob(draws), other.log_prob(draws)
-
-    # Summaries. A moment that does not exist is inf or NaN, as in SciPy.
-
-    @property
-    def mean(self) -> Tensor:
-        return self._summary("_mean")
-
-    @property
-    def variance(self) -> Tensor:
-        return self._summary("_variance")
-
-    @property
-    def stddev(self) -> Tensor:
-        return self._summary("_stddev")
-
-    @property
-    def mode(self) -> Tensor:
-        """A point at which the density is highest."""
-        return self._point("_mode")
-
-    @property
-    def deterministic_sample(self) -> Tensor:
-        """The action to evaluate with: the mode of a discrete family, and mostly the mean of a continuous one."""
-        return self._point("_deterministic_sample")
-
-    if not TYPE_CHECKING:
-        entropy = _MissingEntropy()
-
-    def _total_entropy(self) -> Tensor:
-        """The entropy in nats, summed over the event."""
-        dtype = self._reference().dtype
-        if dtype in HALF:
-            return self._sum_events(self.float()._entropy()).to(dtype)
-        return self._sum_events(self._entropy())
-
-    def cross_entropy(self, other: Distribution) -> Tensor:
-        """The mean of `-other.log_prob` under this distribution, which is the entropy plus the KL."""
-        return self.entropy() + kl_divergence(self, other)
-
-    def enumerate_support(self, expand: bool = True) -> Tensor:
-        """Every value along a new first dimension; the batch dimensions have size 1 unless `expand`."""
-        if self._event_dims:
-            raise self._lacks("enumeration over event_dims", "enumerate_support before to_event")
-        values = self._enumerate_support()
-        values = values.view(values.shape[:1] + (1,) * len(self._shape) + values.shape[1:])
-        return values.expand(values.shape[:1] + self._shape + self.event_shape) if expand else values
+            raise TypeError(f"a distribution draws with sample(), not by a call. {NOT_FOR_PYRO.format(name)}")
 
     def plot(
         self,
@@ -332,7 +468,7 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         """Draw the `"density"` (or the masses) or the `"cdf"` on `ax` or a new figure, and return the axes.
 
         Each row is a curve, and so is each marginal of a vector; more than 10 are refused. `scipy=True` lays
-        SciPy's answer over each. `samples=n` adds a histogram of n draws, from `generator` or else from a
+        SciPy's answer over each. `samples=n` adds a histogram of n samples, from `generator` or else from a
         fixed seed. It needs matplotlib, which the extra `plot` installs.
 
         >>> tensordist.Gamma(torch.tensor([0.5, 2.0]), 1.0).plot(samples=1000).get_ylabel()
@@ -341,27 +477,3 @@ class TensorDistribution(Cumulative, TorchTwin, Distribution):
         from tensordist._plot import plot
 
         return plot(self, kind, ax, scipy, samples, generator, xlim, label)
-
-    def _enumerate_support(self) -> Tensor:
-        """The values, of shape `(count,) + _family_event_shape()`."""
-        raise self._lacks("list of values", "sample()")
-
-    def _entropy(self) -> Tensor:
-        raise self._lacks("entropy", "the mean of -log_prob over samples")
-
-    def _mean(self) -> Tensor:
-        raise self._lacks("mean", "the mean of samples")
-
-    def _variance(self) -> Tensor:
-        if type(self)._stddev is TensorDistribution._stddev:
-            raise self._lacks("variance", "the variance of samples")
-        return self._stddev().square()
-
-    def _stddev(self) -> Tensor:
-        return self._variance().sqrt()
-
-    def _mode(self) -> Tensor:
-        raise self._lacks("mode", "deterministic_sample, or maximise log_prob")
-
-    def _deterministic_sample(self) -> Tensor:
-        return self._mode() if getattr(self._support, "is_discrete", False) else self._mean()

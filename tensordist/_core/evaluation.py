@@ -1,78 +1,98 @@
-"""What stands between a public method and a family's formula: dtypes, validation and event dimensions."""
+"""What stands between a public method and a family's formula: dtypes, and values outside the support."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.compiler import is_compiling
-from torch.distributions import Distribution
-from typing_extensions import Self
+from torch import Generator, Tensor
 
-from tensordist._core.parameterized import Parameterized, values_are_readable
-from tensordist._core.support import HALF
+from tensordist._core.support import bounds, innermost, interior_point, is_integer_range, is_real, satisfies
+from tensordist._kernels.precision import HALF, working_dtype
 
 
-class Evaluation(Parameterized):
-    __slots__ = ()
-
-    if TYPE_CHECKING:
-
-        @property
-        def _support(self) -> Any: ...
-    else:
-        _support = None  # The family's constraint on one draw, before `event_dims`.
-
-    def _operands(self, value: Any) -> tuple[Self, Tensor, torch.dtype]:
-        """This distribution and `value` in one dtype of at least 32 bits, and the dtype of the answer."""
-        like = self._reference()
-        dtype = like.dtype
-        if not isinstance(value, Tensor):
-            value = torch.tensor(value, dtype=torch.float32 if dtype in HALF else dtype, device=like.device)
-        elif value.dtype is dtype:
-            if dtype not in HALF:
-                return self, value, dtype
-        elif value.is_floating_point() and (value.ndim or not like.ndim):
-            dtype = torch.promote_types(dtype, value.dtype)
-        working = torch.float32 if dtype in HALF else dtype
-        return self if like.dtype is working else self.to(working), value.to(working), dtype
-
-    def _summary(self, formula: str) -> Tensor:
-        """Call a formula that takes no value, in float32 if the parameters are narrower."""
-        dtype = self._reference().dtype
+def operands(d: Any, value: Any) -> tuple[Any, Tensor, torch.dtype]:
+    """The distribution and `value` in one dtype of at least 32 bits, and the dtype of the answer."""
+    like = d._reference()
+    dtype = like.dtype
+    if not isinstance(value, Tensor):
+        value = torch.tensor(value, dtype=working_dtype(dtype), device=like.device)
+    elif value.dtype is dtype:
         if dtype not in HALF:
-            return getattr(self, formula)()  # type: ignore[no-any-return]
-        result: Tensor = getattr(self.float(), formula)()
-        return result.to(dtype) if result.is_floating_point() else result
+            return d, value, dtype
+    elif not value.is_floating_point():
+        if d._takes_indices:
+            return d.float() if dtype in HALF else d, value.long(), dtype
+    elif value.ndim or not like.ndim:
+        dtype = torch.promote_types(dtype, value.dtype)
+    working = working_dtype(dtype)
+    return d if like.dtype is working else d.to(working), value.to(working), dtype
 
-    def _point(self, formula: str) -> Tensor:
-        """As `_summary`, for a formula that gives a point of the support."""
-        if self._reference().dtype not in HALF:
-            return getattr(self, formula)()  # type: ignore[no-any-return]
-        return self._narrowed(getattr(self.float(), formula)())
 
-    def _narrowed(self, draws: Tensor) -> Tensor:
-        if not draws.is_floating_point():
-            return draws
-        largest = torch.finfo(self.dtype).max
-        return self._keep_inside(draws.clamp(-largest, largest).to(self.dtype))
+def summary(d: Any, formula: str) -> Tensor:
+    """Call a formula that takes no value, in float32 if the parameters are narrower."""
+    dtype = d._reference().dtype
+    if dtype not in HALF:
+        return getattr(d, formula)()  # type: ignore[no-any-return]
+    result: Tensor = getattr(d.float(), formula)()
+    return result.to(dtype) if result.is_floating_point() else result
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        """Move draws that rounding to their dtype has put where the score is not finite."""
-        return draws
 
-    def _sum_events(self, terms: Tensor) -> Tensor:
-        dims = self._event_dims
-        if not dims:
-            return terms
-        return terms.sum(-1) if dims == 1 else terms.sum(tuple(range(-dims, 0)))
+def support_point(d: Any, formula: str, *arguments: Any) -> Tensor:
+    """As `summary`, for a formula that gives points of the support, such as a sampler."""
+    if d._reference().dtype not in HALF:
+        return getattr(d, formula)(*arguments)  # type: ignore[no-any-return]
+    return cast_sample(d, getattr(d.float(), formula)(*arguments))
 
-    def _validates(self, value: Tensor) -> bool:
-        if is_compiling():
-            return False
-        validate = Distribution._validate_args if self._validate is None else self._validate
-        return validate and values_are_readable(value) and not self._reference().is_meta
 
-    def _lacks(self, quantity: str, alternative: str) -> NotImplementedError:
-        return NotImplementedError(f"{type(self).__name__} has no exact {quantity}; use {alternative}")
+def cast_sample(d: Any, samples: Tensor) -> Tensor:
+    """Samples in the half precision of `d`. One that the cast leaves as it is may be an atom, and stays."""
+    if not samples.is_floating_point():
+        return samples
+    largest = torch.finfo(d.dtype).max
+    rounded = samples.clamp(-largest, largest).to(d.dtype)
+    inside: Tensor = d._keep_inside(rounded)
+    is_matrix = getattr(innermost(d._support), "event_dim", 0) > 1
+    return inside if is_matrix else torch.where(rounded == samples, rounded, inside)
+
+
+def call_sampler(method: Callable[..., Any], sample_shape: Sequence[int], generator: Generator | None) -> Any:
+    """A sampler in a user's subclass may have torch's signature, with no generator."""
+    return method(sample_shape) if generator is None else method(sample_shape, generator=generator)
+
+
+def sum_last(terms: Tensor, dims: int) -> Tensor:
+    if dims <= 0:
+        return terms
+    return terms.sum(-1) if dims == 1 else terms.sum(tuple(range(-dims, 0)))
+
+
+def log_prob_anywhere(d: Any, value: Tensor) -> Tensor:
+    """-inf outside the support, where the formula gets a point inside instead, so that no NaN arises."""
+    support = d._support
+    if support is None or is_real(innermost(support)):
+        return d._log_prob(value)  # type: ignore[no-any-return]
+    if is_integer_range(support):
+        return _log_prob_of_counts(d, value, *bounds(support))
+    rank, inside = support.event_dim, satisfies(support, value)
+    spread = inside.reshape(inside.shape + (1,) * rank) if rank else inside
+    log_probs = d._log_prob(torch.where(spread, value, interior_point(support, value)))
+    return torch.where(inside, log_probs, sum_last(log_prob_outside(value), rank))
+
+
+def _log_prob_of_counts(d: Any, value: Tensor, lower: Any, upper: Any) -> Tensor:
+    plain = value.detach() if value.requires_grad else value
+    if isinstance(lower, Tensor) or isinstance(upper, Tensor):
+        nearest = plain.clamp(min=lower).clamp(max=upper).detach().floor()
+    else:
+        nearest = plain.clamp(lower, min(upper, torch.finfo(value.dtype).max)).floor_()
+    is_count = plain == nearest
+    log_probs: Tensor = d._log_prob(torch.where(is_count, value, nearest) if value.requires_grad else nearest)
+    return log_probs + is_count.log()
+
+
+def log_prob_outside(value: Tensor) -> Tensor:
+    """-inf, but NaN stays NaN, so that a fault upstream shows."""
+    return value.detach().clamp(max=-math.inf)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from containers import Fill, Path, describe, padding_row
+from containers import Fill, Path, describe, is_readable, padding_row
 from tensordist._core.support import interior_point
+
+FIRST_ROW: Any = object()  # As the `pad` of a component: only a real row is known to suit the other leaves.
 
 
 def valid_row(d: Any, ndim: int, fill: Fill, path: Path, copy: bool = False) -> Any:
@@ -19,8 +21,7 @@ def valid_row(d: Any, ndim: int, fill: Fill, path: Path, copy: bool = False) -> 
     that is not known to be valid, it is a `copy` of the first row.
     """
     has_rows = d._shape[:ndim].numel() > 0
-    # A transform's domain may hold the support of the given base and not that of the standard one.
-    copy = has_rows and (copy or "transforms" in d._static)
+    copy = has_rows and (copy or any(d._declaration(key).pad is FIRST_ROW for key in d._data))
     fills, data = fill.by_key(d, path), {}
     for name, leaf in d._data.items():
         if hasattr(leaf, "_declared"):
@@ -30,12 +31,10 @@ def valid_row(d: Any, ndim: int, fill: Fill, path: Path, copy: bool = False) -> 
         elif copy:
             data[name] = leaf.detach()[(0,) * ndim]
         else:
-            value = _standard(d, name, leaf)
-            data[name] = torch.as_tensor(value, dtype=leaf.dtype, device=leaf.device).expand(
-                leaf.shape[ndim:]
-            )
+            value = torch.as_tensor(_standard(d, name, leaf), dtype=leaf.dtype, device=leaf.device)
+            data[name] = value.expand(leaf.shape[ndim:])
     row = d._new(data, d._shape[ndim:])
-    if d._declared and row._readable():
+    if row._holds_tensors() and is_readable(row._reference()):
         try:
             row._check_values()
         except ValueError as error:
@@ -50,18 +49,14 @@ def valid_row(d: Any, ndim: int, fill: Fill, path: Path, copy: bool = False) -> 
 
 
 def _standard(d: Any, name: str, leaf: Tensor) -> Any:
-    declaration = d._declared.get(name)
-    if declaration is None:  # A transform's parameter, stored under a key such as "0.scale".
-        return 1 if name.endswith((".scale", ".exponent")) else 0
+    declaration = d._declaration(name)
+    if declaration.pad is not None:
+        return declaration.pad(d) if callable(declaration.pad) else declaration.pad
     if isinstance(declaration.default, (int, float)):
         return declaration.default
-    # These three must meet a condition that their constraint does not state.
-    if name == "high":
-        return 1
-    if name == "bins" and declaration.event_rank:
-        return torch.linspace(-1, 1, leaf.shape[-1], device=leaf.device)
-    if name == "df":
-        return 2 + max([0, *(x.shape[-1] for key, x in d._data.items() if d._declared[key].event_rank)])
-    if type(declaration.constraint) is type(constraints.dependent):  # `is_dependent` does not compile.
+    if declaration.floor is not None:
+        return _standard(d, declaration.floor, leaf) + 1
+    constraint = declaration.required_of(d) or declaration.constraint
+    if type(constraint) is type(constraints.dependent):  # `is_dependent` does not compile.
         return 0
-    return interior_point(declaration.constraint, leaf)
+    return interior_point(constraint, leaf)

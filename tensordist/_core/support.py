@@ -3,20 +3,64 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import biject_to, constraints, transform_to
 
-HALF = (torch.float16, torch.bfloat16)
+from tensordist._kernels.precision import HALF
+
 _MATRICES = ("_LowerCholesky", "_CorrCholesky", "_PositiveDefinite", "_PositiveSemidefinite")
+
+
+class _Finite(type(constraints.real)):  # type: ignore[misc]
+    def check(self, value: Tensor) -> Tensor:
+        return value.isfinite()
+
+
+finite = _Finite()
+
+
+class IntervalWithAtoms(constraints.interval):
+    """The support of a distribution that has a density on an interval, and masses at some points of it.
+
+    `log_prob` is a log mass at each of the `atoms`, which are numbers or tensors, and a log density elsewhere.
+
+    >>> tensordist.ClampedNormal(0.0, 1.0).support.atoms
+    (tensor(-1.), tensor(1.))
+    """
+
+    def __init__(
+        self, lower_bound: Tensor | float, upper_bound: Tensor | float, atoms: Sequence[Any]
+    ) -> None:
+        super().__init__(lower_bound, upper_bound)  # type: ignore[no-untyped-call]
+        self.atoms = tuple(atoms)
+
+
+for _registry in (biject_to, transform_to):
+    _registry.register(IntervalWithAtoms, lambda x, onto=_registry: onto(constraints.interval(*bounds(x))))
 
 
 def innermost(constraint: Any) -> Any:
     while isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint
     return constraint
+
+
+def is_real(constraint: Any) -> bool:
+    return isinstance(constraint, type(constraints.real))
+
+
+def is_interval(constraint: Any) -> bool:
+    is_bounded = hasattr(constraint, "lower_bound") or hasattr(constraint, "upper_bound")
+    return is_real(constraint) or (is_bounded and not constraint.is_discrete)
+
+
+def is_integer_range(constraint: Any) -> bool:
+    kinds = (constraints.integer_interval, type(constraints.nonnegative_integer), type(constraints.boolean))
+    return type(constraint) in kinds
 
 
 def _gap_to_simplex(value: Tensor) -> tuple[Tensor, float]:
@@ -27,7 +71,7 @@ def _gap_to_simplex(value: Tensor) -> tuple[Tensor, float]:
 
 
 def is_off_simplex(value: Tensor) -> Tensor:
-    """False at NaN, so that a fault upstream shows in a score."""
+    """False at NaN, so that a fault upstream shows in a log-probability."""
     gap, slack = _gap_to_simplex(value.detach())
     return (gap >= slack) | (value.amin(-1) < 0)
 
@@ -51,6 +95,21 @@ def satisfies(constraint: Any, value: Tensor) -> Tensor:
         unit_rows = (torch.linalg.vector_norm(value.detach(), dim=-1) - 1).abs() <= slack
         return constraints.lower_cholesky.check(value) & unit_rows.all(-1)  # type: ignore[no-any-return]
     return constraint.check(value)  # type: ignore[no-any-return]
+
+
+def widened(constraint: Any, value: Tensor, dtype: torch.dtype) -> Tensor:
+    """`value` in a wider dtype, still in the support if it was within the rounding of its own."""
+    constraint, wide = innermost(constraint), value.to(dtype)
+    plain = wide.detach()
+    if isinstance(constraint, type(constraints.simplex)):
+        return wide / torch.where(satisfies(constraint, value), plain.sum(-1), 1.0).unsqueeze(-1)
+    if isinstance(constraint, type(constraints.corr_cholesky)):
+        lengths = torch.linalg.vector_norm(plain, dim=-1, keepdim=True)
+        return wide / torch.where(satisfies(constraint, value)[..., None, None], lengths, 1.0)
+    if isinstance(constraint, type(constraints.one_hot)):
+        error = plain - plain.round()
+        return wide - error * (error.abs() < 4 * torch.finfo(value.dtype).eps)
+    return wide
 
 
 def bounds(constraint: Any) -> tuple[Any, Any]:

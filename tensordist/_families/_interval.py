@@ -1,34 +1,13 @@
-"""What the families with the parameters `low` and `high` share."""
+"""The KL of two families with the parameters `low` and `high`."""
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
 from tensordist._core import TensorDistribution
-from tensordist._kernels.known_equal import known_equal
-
-
-class OnInterval(TensorDistribution):
-    """A family whose support is [low, high]. It declares those two itself, in its constructor's order."""
-
-    if TYPE_CHECKING:
-
-        @property
-        def low(self) -> Tensor: ...
-        @property
-        def high(self) -> Tensor: ...
-
-    def _check_values(self) -> None:
-        super()._check_values()
-        self._require(self.low < self.high, "low", "low < high")
-
-    @property
-    def _support(self) -> constraints.Constraint:
-        return constraints.interval(self.low, self.high)
+from tensordist._kernels.broadcast import known_equal
 
 
 def divergence_by_bounds(

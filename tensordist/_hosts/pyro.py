@@ -14,22 +14,22 @@ from torch.distributions import Distribution, Transform
 
 from containers import TensorContainer
 from kl_registry import CONVERTERS, kl_divergence
-from tensordist._core import TensorDistribution, draw
+from tensordist._core import TensorDistribution, call_sampler
 from tensordist._families.binary import Bernoulli
-from tensordist._families.categorical import Categorical, OneHotCategorical
 from tensordist._families.elementary import Logistic
 from tensordist._families.gamma_beta import InverseGamma, StudentT
-from tensordist._families.gaussian import TruncatedNormal
-from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist._families.multivariate import LogisticNormal
 from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
 from tensordist._wrappers import Independent, Joint, TransformedDistribution
 
-# They have a `loc` and a `scale`, but changing those does more than shift and stretch the draws.
-_NOT_LOCATION_SCALE = (WarpedNormal, TruncatedNormal, LogisticNormal)
 # Pyro tells these by `isinstance`, to turn marginals into logits and for StudentTReparam.
 _PASSES_FOR = {Bernoulli: pyro.distributions.Bernoulli, StudentT: pyro.distributions.StudentT}
+
+
+def _is_set_by_logits(family: Any) -> bool:
+    """Whether `logits` are those of its values, as they are unless the constructor takes more than their forms."""
+    positional = [name for name, declaration in family._declared.items() if not declaration.kw_only]
+    return any(set(positional) == set(forms) for forms in family._forms)
 
 
 class Adapter(TorchDistribution):
@@ -41,13 +41,11 @@ class Adapter(TorchDistribution):
     def __init__(self, **parameters: Any) -> None:
         """Pyro calls `type(fn)(...)` to make the marginal of an enumerated site, and in LocScaleReparam."""
         family = self.family
-        if "loc" in parameters and issubclass(family, _NOT_LOCATION_SCALE):
+        if "loc" in parameters and not family._is_location_scale:
             raise NotImplementedError(
-                f"{family.__name__} is not a location-scale family, so LocScaleReparam would change its law"
+                f"{family.__name__} is not a location-scale family, so LocScaleReparam would change its distribution"
             )
-        if list(parameters) == ["logits"] and not issubclass(
-            family, (Bernoulli, Categorical, OneHotCategorical)
-        ):
+        if list(parameters) == ["logits"] and not _is_set_by_logits(family):
             raise NotImplementedError(
                 f"the posterior of an enumerated {family.__name__} is of another family; use infer_discrete"
             )
@@ -96,8 +94,7 @@ class Adapter(TorchDistribution):
 
     @_validate_args.setter
     def _validate_args(self, validate: bool) -> None:
-        held = self.distribution
-        self.distribution = held._new(held._data, held._shape)  # The user's own is left as it is.
+        self.distribution = self.distribution.copy()  # The user's own is left as it is.
         self.distribution._validate_args = validate
 
     def _validate_sample(self, value: Tensor) -> None:
@@ -112,10 +109,10 @@ class Adapter(TorchDistribution):
         return _with_event(super().to_event(reinterpreted_batch_ndims))  # type: ignore[no-untyped-call]
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        return draw(self.distribution.sample, sample_shape, generator)
+        return call_sampler(self.distribution.sample, sample_shape, generator)
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        return draw(self.distribution.rsample, sample_shape, generator)
+        return call_sampler(self.distribution.rsample, sample_shape, generator)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.distribution.log_prob(value)

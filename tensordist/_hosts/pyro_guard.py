@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any
 
-from tensordist._core.distribution import _NOT_FOR_PYRO, TensorDistribution
+from tensordist._core.distribution import NOT_FOR_PYRO, TensorDistribution
 
 
 def guard_sites() -> None:
@@ -24,7 +24,7 @@ def guard_sites() -> None:
     def checked(message: Any) -> Any:
         fn = message["fn"]
         if isinstance(fn, TensorDistribution):
-            raise TypeError(f"at site {message['name']!r}: {_NOT_FOR_PYRO.format(type(fn).__name__)}")
+            raise TypeError(f"at site {message['name']!r}: {NOT_FOR_PYRO.format(type(fn).__name__)}")
         return process(message)
 
     checked.refuses_bare_distributions = True  # type: ignore[attr-defined]

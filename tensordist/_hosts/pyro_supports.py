@@ -11,15 +11,8 @@ from torch.distributions import Transform, biject_to, constraints, transform_to
 from torch.nn.functional import logsigmoid
 
 from tensordist._core import TensorDistribution
+from tensordist._core.broadcasting import unexpanded
 from tensordist._core.support import bounds, innermost
-from tensordist._families.binary import SoftBernoulli
-from tensordist._families.categorical import ExpRelaxedCategorical
-from tensordist._families.elementary import Delta
-from tensordist._families.gaussian import ClampedNormal
-from tensordist._modules.unconstrained import unbroadcast
-
-# Their scores are no densities over their supports, so a sampler would explore another law without noticing.
-_WITHOUT_DENSITY = (ClampedNormal, Delta, ExpRelaxedCategorical, SoftBernoulli)
 
 
 class _NoDensity(constraints.Constraint):
@@ -96,11 +89,11 @@ for _registry in (biject_to, transform_to):
     _registry.register(_NoDensity, _refuse)
 
 
-def _family_without_density(distribution: Any) -> str | None:
-    if isinstance(distribution, _WITHOUT_DENSITY):
+def _family_without_density(distribution: TensorDistribution) -> str | None:
+    """A sampler would explore another distribution in its place, without noticing."""
+    if not distribution._has_density or getattr(distribution._support, "atoms", ()):
         return type(distribution).__name__
-    parts = [leaf for leaf in distribution._data.values() if isinstance(leaf, TensorDistribution)]
-    return next(filter(None, map(_family_without_density, parts)), None)
+    return next(filter(None, map(_family_without_density, distribution._components())), None)
 
 
 def support_for_pyro(distribution: TensorDistribution) -> Any:
@@ -113,6 +106,6 @@ def support_for_pyro(distribution: TensorDistribution) -> Any:
     if not any(isinstance(end, Tensor) for end in ends):
         return support
     # A guide keeps the first support that it sees, so bounds expanded by a plate would fix its size.
-    lower, upper = (unbroadcast(end) if isinstance(end, Tensor) else end for end in ends)
+    lower, upper = (unexpanded(end) if isinstance(end, Tensor) else end for end in ends)
     scalar = _Range(lower, upper)  # type: ignore[no-untyped-call]
     return constraints.independent(scalar, support.event_dim) if support.event_dim else scalar

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.compiler import is_compiling
+
+from containers import is_traced
 
 _LIBRARY = torch.library.Library("tensordist", "FRAGMENT")
 
@@ -31,8 +32,7 @@ torch.library.register_vmap("tensordist::binomial", _batched, lib=_LIBRARY)
 
 def sample_binomial(total: Tensor, chance: Tensor, generator: Generator | None) -> Tensor:
     """Draws for two tensors of one shape and dtype."""
-    is_traced = is_compiling() or torch._C._are_functorch_transforms_active()
-    if total.is_meta or (generator is None and is_traced):
+    if total.is_meta or (generator is None and is_traced()):
         # A compiler merges calls that have the same arguments, so each gets a random one of its own.
         token = torch.rand((), device=total.device)
         return torch.ops.tensordist.binomial(total, chance, token)  # type: ignore[no-any-return]

@@ -4,23 +4,15 @@ import math
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+from containers import is_traced, needs_gradient
 from tensordist._kernels.elementary import Constant
 
 _BLOCK = 256
 _NEVER = -2000.0  # Stands in for a logit of -inf: its exponential is 0 too, and their product is no NaN.
 _LOG2_E = Constant(math.log2(math.e))
 _LEAST = {dtype: torch.finfo(dtype).tiny for dtype in (torch.float32, torch.float64)}
-
-
-def _is_eager() -> bool:
-    return not is_compiling() and not torch._C._are_functorch_transforms_active()
-
-
-def _may_overwrite(result: Tensor) -> bool:
-    return not result.requires_grad and _is_eager()
 
 
 def _has_many_short_rows(table: Tensor) -> bool:
@@ -36,11 +28,6 @@ def _has_long_rows(table: Tensor) -> bool:
     return table.shape[-1] >= 4096 and table.is_cpu and table.dtype is torch.float32 and not is_compiling()
 
 
-def class_weights(logits: Tensor) -> Tensor:
-    """Weights in the right proportions, which is all that a draw needs."""
-    return (logits - logits.amax(-1, keepdim=True)).exp() if is_compiling() else _rough_softmax(logits)
-
-
 def _rough_softmax(logits: Tensor) -> Tensor:
     if _has_many_short_rows(logits):
         return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
@@ -52,7 +39,7 @@ def softmax(logits: Tensor) -> Tensor:
     if not _has_long_rows(logits):
         return probs
     total = probs.sum(-1, keepdim=True)
-    return probs.div_(total) if _may_overwrite(probs) else probs / total
+    return probs.div_(total) if not needs_gradient(probs) else probs / total
 
 
 def log_softmax(logits: Tensor) -> Tensor:
@@ -61,7 +48,7 @@ def log_softmax(logits: Tensor) -> Tensor:
     if not _has_long_rows(logits):
         return logits.log_softmax(-1)
     top = logits.detach().amax(-1, keepdim=True)
-    if not _may_overwrite(logits):
+    if needs_gradient(logits):
         shifted = logits - top
         return shifted - _exp(shifted).sum(-1, keepdim=True).log()
     # The same bits from one large temporary at a time: a second costs more in fresh pages than the arithmetic.
@@ -108,7 +95,7 @@ def draw_classes(weights: Tensor, shape: Size, generator: Generator | None) -> T
 
 
 def draw_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
-    if weights.is_cpu and _is_eager() and weights.numel() <= _BLOCK:
+    if weights.is_cpu and not is_traced() and weights.numel() <= _BLOCK:
         # A race of exponential clocks takes fewer operations, which are all that a few classes cost.
         times = torch.empty_like(weights).exponential_(generator=generator)
         return weights.div(times).nan_to_num_().argmax(-1)
@@ -122,7 +109,7 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
     dtype = torch.float32 if weights.is_mps else torch.float64
     # In place saves a large temporary, but has no rule under vmap.
-    is_large = _is_eager() and weights.numel() > 30_000
+    is_large = not is_traced() and weights.numel() > 30_000
     totals = weights.to(dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=dtype)
     total = totals[..., -1:]
     if generator is None:
@@ -163,7 +150,7 @@ def complement(probs: Tensor) -> Tensor:
 
 def table_entropy(probs: Tensor) -> Tensor:
     least = _LEAST[probs.dtype]  # Without a floor, a probability of zero has NaN derivatives.
-    if not _is_eager() or probs.requires_grad or forward_ad._current_level >= 0:
+    if needs_gradient(probs):
         return -(probs * probs.clamp_min(least).log()).sum(-1)
     if probs.numel() <= 512:  # The fewest operations, but slow per element.
         return torch.special.entr(probs).sum(-1)  # type: ignore[no-any-return]
@@ -181,7 +168,7 @@ def entropy_of_logits(logits: Tensor) -> Tensor:
         return table_entropy(softmax(logits))
     log_probs = log_softmax(logits).clamp_min(_NEVER)
     probs = _exp(log_probs)
-    return (probs.mul_(log_probs) if _may_overwrite(probs) else probs * log_probs).sum(-1).neg_()
+    return (probs.mul_(log_probs) if not needs_gradient(probs) else probs * log_probs).sum(-1).neg_()
 
 
 def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -191,7 +178,7 @@ def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     raised_p = log_p.clamp_min(finite_q - (40 if log_q.dtype is torch.float64 else 20))
     log_ratio = finite_q - raised_p
     p, excess = _exp(raised_p), log_ratio.expm1() - log_ratio
-    divergence = (p.mul_(excess) if _may_overwrite(p) else p * excess).sum(-1)
+    divergence = (p.mul_(excess) if not needs_gradient(p) else p * excess).sum(-1)
     largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
     return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
 

@@ -1,30 +1,24 @@
 """Sums over outcomes that may be impossible, where 0 * log(0) must be 0 in values and in gradients."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
+from containers import needs_gradient
 from tensordist._kernels.elementary import Constant, safe_log
 
 _MINUS_INFINITY = Constant(-math.inf)
 
 
-def may_need_gradient(x: Tensor) -> bool:
-    """Whether to pay for masks that keep NaN out of gradients. Under vmap, `requires_grad` cannot tell."""
-    return x.requires_grad or is_compiling() or torch._C._are_functorch_transforms_active()
-
-
 def log_of(chance: Tensor) -> Tensor:
     """log(chance), with a zero gradient at 0."""
-    return safe_log(chance) if may_need_gradient(chance) else chance.log()
+    return safe_log(chance) if needs_gradient(chance) else chance.log()
 
 
 def log_complement(chance: Tensor) -> Tensor:
     """log(1 - chance), with a zero gradient at 1."""
-    if not may_need_gradient(chance):
+    if not needs_gradient(chance):
         return chance.neg().log1p_()
     certain = chance == 1
     return torch.log1p(-chance.masked_fill(certain, 0)).masked_fill(certain, -math.inf)
@@ -41,17 +35,6 @@ def weighted_log(weight: Tensor, log_chance: Tensor) -> Tensor:
         return weight * torch.maximum(log_chance, barrier(weight))
     impossible = log_chance == -math.inf
     return (weight * log_chance.masked_fill(impossible, 0)).masked_fill(impossible & (weight > 0), -math.inf)
-
-
-def score_counts(log_mass: Callable[[Tensor], Tensor], value: Tensor, largest: Tensor | float) -> Tensor:
-    """`log_mass(value)` at the whole numbers from 0 to `largest`, and -inf elsewhere."""
-    plain = value.detach() if value.requires_grad else value
-    if isinstance(largest, Tensor):
-        inside = torch.minimum(plain.clamp_min(0), largest.detach()).floor_()
-    else:
-        inside = plain.clamp(0, largest).floor_()
-    is_count = plain == inside
-    return log_mass(torch.where(is_count, value, inside) if value.requires_grad else inside) + is_count.log()
 
 
 def outcome_entropy(log_chance: Tensor) -> Tensor:

@@ -1,15 +1,93 @@
-"""For formulas off the hot path whose terms cancel or overflow in float32."""
+"""The precision policy: a formula says that it needs float64, and this decides how it gets it.
 
+A device that has no float64, such as Apple's MPS, lends the work to the CPU. That is slow, but float32 would be
+silently wrong just where these formulas are needed.
+"""
+
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from torch import Tensor
+import torch
+from torch import Generator, Tensor
+from torch.compiler import is_compiling
+
+from containers import Node
+from tensordist._kernels.broadcast import compact
+
+Formula = TypeVar("Formula", bound=Callable[..., Any])
+
+HALF = (torch.float16, torch.bfloat16)
+_CPU = torch.device("cpu")
 
 
-def in_float64(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Run a formula of distributions on their float64 copies, and answer in the dtype of the first."""
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Formulas never see half precision."""
+    return torch.float32 if dtype in HALF else dtype
 
-    def widened(*distributions: Any) -> Tensor:
-        return formula(*[each.double() for each in distributions]).to(distributions[0].dtype)
 
-    return widened
+def has_float64(device: torch.device) -> bool:
+    if device.type in ("cpu", "cuda", "meta", "mps") or is_compiling():
+        return device.type != "mps"
+    try:
+        torch.zeros((), dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return False
+    return True
+
+
+def in_float64(formula: Formula) -> Formula:
+    """Run a formula on float64 copies of its tensors and distributions, and answer in the dtype of the first."""
+
+    @functools.wraps(formula)
+    def widened(*arguments: Any, **options: Any) -> Any:
+        dtype = _first_tensor(arguments).dtype
+        result = formula(*[_converted(argument, _wide) for argument in arguments], **options)
+        return _converted(result, lambda x: x.to(dtype) if x.is_floating_point() else x)
+
+    return uses_float64(cast(Formula, widened))
+
+
+def uses_float64(kernel: Formula) -> Formula:
+    """For a kernel that takes only some of its steps in float64, and gets its arguments as they are."""
+
+    @functools.wraps(kernel)
+    def placed(*arguments: Any, **options: Any) -> Any:
+        like = _first_tensor(arguments)
+        if like.is_cpu or has_float64(like.device):
+            return kernel(*arguments, **options)
+        result = kernel(*[_on_cpu(argument) for argument in arguments], **options)
+        return _converted(result, lambda x: x.to(like.device))
+
+    return cast(Formula, placed)
+
+
+def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            return argument
+        if isinstance(argument, Node):
+            return argument._reference()  # type: ignore[attr-defined, no-any-return]
+    raise TypeError("a formula that needs float64 takes a tensor or a distribution as a positional argument")
+
+
+def _converted(value: Any, convert: Callable[[Tensor], Tensor], device: torch.device | None = None) -> Any:
+    if isinstance(value, Tensor):
+        return convert(value)
+    if isinstance(value, Node):
+        return value._cast(convert, device)
+    return tuple(_converted(item, convert, device) for item in value) if type(value) is tuple else value
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    if tensor.dtype is torch.float64 or not tensor.is_floating_point():
+        return tensor
+    values = compact(tensor)
+    return tensor.double() if values is tensor else values.double().expand(tensor.shape)
+
+
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, Generator) and value.device != _CPU:
+        seed = torch.randint(2**62, (), generator=value, device=value.device)
+        return Generator().manual_seed(int(seed))
+    return _converted(value, Tensor.cpu, _CPU)

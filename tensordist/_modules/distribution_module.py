@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,19 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution, constraints
 
-from containers import Node
-from tensordist._core.parameterized import Parameterized
-from tensordist._families.categorical import TwoHot
-from tensordist._families.elementary import Uniform
-from tensordist._families.multivariate import Wishart
-from tensordist._modules.unconstrained import Above, Bound, Real, Registered, map_onto, unbroadcast
-from tensordist._wrappers.foreign import as_component
-from tensordist._wrappers.opaque import Opaque
-from tensordist._wrappers.transformed_state import TransformedState
+from containers import Node, is_readable
+from tensordist._core.broadcasting import unexpanded
+from tensordist._core.components import as_component
+from tensordist._core.declarations import Declaration
+from tensordist._core.declared import Declared
+from tensordist._core.shared import Shared
+from tensordist._modules.unconstrained import Bound, Real, Registered, map_onto
 
-_BOUNDS = ("low", "high")
-# These describe the problem or follow a schedule, so they are trained only when they are named.
-_FIXED_UNLESS_NAMED = (*_BOUNDS, "bins", "epsilon", "temperature", "unimix")
+# For the leaves of a plain container among a distribution's components.
+_TENSOR = Declaration("parameter", constraint=constraints.real, trained=False)
+_NESTED = Declaration("component", trained=True)
 
 
 class _Choice:
@@ -39,9 +38,10 @@ class _Choice:
 class _Part(nn.Module):
     """One node of a distribution's tree. Calling it builds that node from the current tensors."""
 
+    _shared: tuple[str, ...] = ()  # The static fields that are held here too.
+
     def __init__(self, node: Any, prefix: str, by_default: bool, choice: _Choice) -> None:
         super().__init__()
-        _check_visible(node, prefix)
         leaves, trained = _plan(node, prefix, by_default, choice)
         self._kind: Any = type(node)
         self._context = node._new(leaves, node._shape)._pytree_flatten()[1]
@@ -49,7 +49,11 @@ class _Part(nn.Module):
         self._attributes: dict[str, str] = {}
         self._maps: dict[str, Real] = {}
         self._pins: dict[str, str] = {}
-        values = {key: _as_given(node, key, x) for key, x in leaves.items() if isinstance(x, Tensor)}
+        values = {
+            key: unexpanded(x, _declaration(node, key).event_rank)
+            for key, x in leaves.items()
+            if isinstance(x, Tensor)
+        }
         for key, leaf in leaves.items():
             name = _public_name(node, key)
             if key in trained:
@@ -57,8 +61,14 @@ class _Part(nn.Module):
             elif key in values:
                 self.register_buffer(self._claim(key, name), values[key].clone())
             else:
-                inherits = choice.has(prefix + name) or (by_default and name == key)
+                inherits = choice.has(prefix + name) or (by_default and bool(_declaration(node, key).trained))
                 self.add_module(self._claim(key, name), _Part(leaf, f"{prefix}{name}.", inherits, choice))
+        for key, held in node._static.items():
+            if isinstance(held, Shared) and held.tensors():
+                declaration = _declaration_of_shared(node, key, prefix)
+                self._add_shared(
+                    key, held.value, choice.has(prefix + key) or (by_default and declaration.trained)
+                )
         # A bound that is measured from the other one is built after it.
         self._order = sorted(leaves, key=lambda key: isinstance(self._maps.get(key), Bound))
 
@@ -89,6 +99,19 @@ class _Part(nn.Module):
         free = free.clone(memory_format=torch.contiguous_format)
         self.register_parameter(self._claim(key, onto.prefix + name), nn.Parameter(free))
 
+    def _add_shared(self, key: str, value: Tensor | nn.Module, is_trained: Any) -> None:
+        name, self._shared = self._claim(key, key), (*self._shared, key)
+        if isinstance(value, nn.Module):
+            copied = copy.deepcopy(value)
+            for module in copied.modules():  # Detaching has left plain tensors in their place.
+                for inner, tensor in list(module.named_parameters(recurse=False)):
+                    module.register_parameter(inner, nn.Parameter(tensor, bool(is_trained)))
+            self.add_module(name, copied)
+        elif is_trained and value.is_floating_point():
+            self.register_parameter(name, nn.Parameter(value.clone()))
+        else:
+            self.register_buffer(name, value.clone())
+
     def forward(self) -> Any:
         values: dict[str, Any] = {}
         for key in self._order:
@@ -107,7 +130,10 @@ class _Part(nn.Module):
             for key, shape in self._shapes.items()
         ]
         node = self._kind._pytree_unflatten(leaves, self._context)
-        if isinstance(node, Parameterized) and node._declared and node._validate_args and node._readable():
+        if self._shared:
+            held = {key: Shared(getattr(self, self._attributes[key])) for key in self._shared}
+            node._static = {**node._static, **held}
+        if isinstance(node, Declared) and node._validate_args and is_readable(node._reference()):
             node._check_values()
         return node
 
@@ -126,9 +152,9 @@ class DistributionModule(_Part):
 
     Args:
         distribution: one of ours or of torch's.
-        trainable: True trains every continuous parameter that was given, except for bounds (a `Uniform`
-            trains its own), `bins`, `epsilon`, `temperature`, `unimix` and the tensors of transforms. False
-            trains none. A list names those to train, as in `["loc", "high", "base_dist.scale"]`.
+        trainable: True trains every continuous parameter that was given, unless it is declared untrained, as
+            are bounds (except a `Uniform`'s), `bins`, `epsilon`, `temperature`, `unimix` and the tensors of
+            torch's transforms. False trains none. A list names those to train, as in `["loc", "base_dist.scale"]`.
 
     >>> prior = tensordist.DistributionModule(tensordist.Normal(torch.zeros(3), 1.0))
     >>> prior.state_dict()["log_scale"], prior().scale.tolist()
@@ -149,42 +175,49 @@ class DistributionModule(_Part):
                 )
 
 
-def _check_visible(node: Node, prefix: str) -> None:
-    for value in node._static.values():
-        if isinstance(value, Opaque) and value.tensors():
-            raise TypeError(
-                f"DistributionModule cannot hold the tensors inside {type(value.value).__name__}"
-                f"{f' at {prefix[:-1]}' if prefix else ''}, which is not one of torch's own classes; "
-                "keep them in a module of yours, and build the distribution in its forward"
-            )
+def _declaration(node: Node, key: str) -> Declaration:
+    if isinstance(node, Declared):
+        return node._declaration(key)
+    return _TENSOR if isinstance(node._data[key], Tensor) else _NESTED
+
+
+def _declaration_of_shared(node: Any, key: str, prefix: str) -> Declaration:
+    value = node._static[key].value
+    if key not in node._declared or not isinstance(value, (Tensor, nn.Module)):
+        raise TypeError(
+            f"DistributionModule cannot hold the tensors inside {type(value).__name__}"
+            f"{f' at {prefix[:-1]}' if prefix else ''}, which is not one of torch's own classes; "
+            "keep them in a module of yours, and build the distribution in its forward"
+        )
+    return node._declared[key]  # type: ignore[no-any-return]
 
 
 def _public_name(node: Node, key: str) -> str:
-    return f"transforms.{key}" if isinstance(node, TransformedState) and key != "base_dist" else key
+    group = _declaration(node, key).group
+    return f"{group}.{key}" if group else key
 
 
 def _plan(node: Any, prefix: str, by_default: bool, choice: _Choice) -> tuple[dict[str, Any], set[str]]:
     """The leaves to hold, and the keys of those to train."""
-    leaves, declared = dict(node._data), getattr(node, "_declared", {})
-    if not declared:
-        tensors = [key for key, leaf in leaves.items() if isinstance(leaf, Tensor)]
-        return leaves, {key for key in tensors if choice.has(prefix + _public_name(node, key))}
-    trained = set()
-    for key, declaration in declared.items():
-        if declaration.is_setting or declaration.is_component or declaration.form_of:
+    leaves, trained = dict(node._data), set()
+    keys = list(dict.fromkeys([*getattr(node, "_leaf_names", ()), *leaves]))
+    for key in keys:
+        declaration = _declaration(node, key)
+        if declaration.kind != "parameter" or declaration.form_of:
             continue
-        forms = next((forms for forms in node._forms if key in forms), (key,))
+        forms = next((forms for forms in getattr(node, "_forms", ()) if key in forms), (key,))
         given = next((form for form in forms if form in leaves), None)
-        usual = by_default and given is not None and _is_usually_trained(node, key)
-        if choice.has(*(prefix + form for form in forms)) or usual:
+        usual = by_default and given is not None and declaration.trained and _is_continuous(declaration)
+        if choice.has(*(prefix + _public_name(node, form) for form in forms)) or usual:
             # The leading form, such as logits or scale_tril, is the one that is easy to keep valid.
             trained.add(key)
             if given != key:
                 leaves[key] = _leading_form(node, key, given, prefix)
                 leaves.pop(given, None)
-    if _has_bounds(node) and trained.intersection(_BOUNDS):
-        leaves.update({key: node._stored_form(key) for key in _BOUNDS if key not in leaves})
-    return {key: leaves[key] for key in node._tensor_names if key in leaves}, trained
+    for pair in _ordered_pairs(node):
+        if trained.intersection(pair):
+            leaves.update({key: node._stored_form(key) for key in pair if key not in leaves})
+    return {key: leaves[key] for key in keys if key in leaves}, trained
 
 
 def _leading_form(node: Any, key: str, given: str | None, prefix: str) -> Tensor:
@@ -200,39 +233,29 @@ def _leading_form(node: Any, key: str, given: str | None, prefix: str) -> Tensor
     return rows.as_strided(leaf.shape, (*steps, *rows.stride()[len(steps) :]))
 
 
-def _has_bounds(node: Any) -> bool:
-    return all(key in getattr(node, "_tensor_names", ()) for key in _BOUNDS)
+def _ordered_pairs(node: Any) -> list[tuple[str, str]]:
+    return [(d.floor, name) for name, d in getattr(node, "_declared", {}).items() if d.floor]
 
 
-def _is_continuous(declaration: Any) -> bool:
+def _is_continuous(declaration: Declaration) -> bool:
     constraint = declaration.constraint
-    return declaration.is_floating and (constraints.is_dependent(constraint) or not constraint.is_discrete)
-
-
-def _is_usually_trained(node: Any, key: str) -> bool:
-    return isinstance(node, Uniform) or (
-        key not in _FIXED_UNLESS_NAMED and _is_continuous(node._declared[key])
-    )
-
-
-def _as_given(node: Any, key: str, leaf: Tensor) -> Tensor:
-    declaration = getattr(node, "_declared", {}).get(key)
-    return unbroadcast(leaf, declaration.event_rank if declaration else 0)
+    return declaration.floating and (constraints.is_dependent(constraint) or not constraint.is_discrete)
 
 
 def _map_for(node: Any, key: str, trained: set[str], path: str) -> Real:
-    declaration = getattr(node, "_declared", {}).get(key)
-    if not (_is_continuous(declaration) if declaration else node._data[key].is_floating_point()):
+    declaration = _declaration(node, key)
+    if not _is_continuous(declaration) or (key in node._data and not node._data[key].is_floating_point()):
         raise TypeError(f"DistributionModule cannot train {path}, which is discrete")
-    if declaration is None:
-        return Real()
-    if key in _BOUNDS and _has_bounds(node):
-        return Real() if key == "low" and "high" in trained else Bound(key)
-    if isinstance(node, Wishart) and key == "df":
-        return Above(node.event_shape[-1] - 1)
-    if constraints.is_dependent(declaration.constraint) or (isinstance(node, TwoHot) and key == "bins"):
+    for lower, upper in _ordered_pairs(node):
+        if key == upper:
+            return Bound(lower, 1)
+    for lower, upper in _ordered_pairs(node):
+        if key == lower:
+            return Real() if upper in trained else Bound(upper, -1)
+    try:
+        return map_onto(declaration.required_of(node) or declaration.constraint)
+    except NotImplementedError:
         raise TypeError(
             f"DistributionModule cannot keep {path} valid, as its constraint depends on other values; "
             "list the other parameters in trainable"
-        )
-    return map_onto(declaration.constraint)
+        ) from None

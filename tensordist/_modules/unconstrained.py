@@ -9,18 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints, transform_to
 
-from tensordist._core.support import bounds, innermost
-
-
-def unbroadcast(tensor: Tensor, event_rank: int = 0) -> Tensor:
-    """The tensor as it was before its batch dimensions were expanded."""
-    strides = tensor.stride()[: tensor.ndim - event_rank]
-    tensor = tensor[tuple(slice(None if step else 1) for step in strides)]
-    for step in strides:
-        if step or not len(tensor):
-            break
-        tensor = tensor[0]
-    return tensor
+from tensordist._core.support import bounds, innermost, is_real
 
 
 def _exp(free: Tensor) -> Tensor:
@@ -87,12 +76,12 @@ class Between(Real):
 
 
 class Bound(Real):
-    """`high`, by the log of its distance from `low`, or the reverse; free where the other is infinite."""
+    """A bound, by the log of its distance above (`sign` 1) or below another; free where that is infinite."""
 
     prefix = "unconstrained_"
 
-    def __init__(self, name: str) -> None:
-        self.other, self.sign = ("low", 1) if name == "high" else ("high", -1)
+    def __init__(self, other: str, sign: int) -> None:
+        self.other, self.sign = other, sign
 
     def _anchor(self, like: Tensor, data: dict[str, Any]) -> Tensor:
         """The nearest of the other bounds that each entry of `like` is broadcast against."""
@@ -130,6 +119,7 @@ class Registered(Real):
     prefix = "unconstrained_"
 
     def __init__(self, constraint: constraints.Constraint) -> None:
+        transform_to(constraint)  # It raises NotImplementedError for one that torch cannot map onto.
         self.constraint = constraint
 
     def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
@@ -142,7 +132,7 @@ class Registered(Real):
 def map_onto(constraint: Any) -> Real:
     """The map for a continuous constraint that depends on no other parameter."""
     inner = innermost(constraint)
-    if isinstance(inner, type(constraints.real)):
+    if is_real(inner):
         return Real()
     if isinstance(inner, type(constraints.lower_cholesky)):
         return Cholesky()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 import tensordist as td
-from tensordist._wrappers.foreign import Foreign
+from tensordist._core.foreign import Foreign
 from tensordist.testing._subject import _descendants, elementwise, unvalidated
 
 Array = NDArray[np.float64]

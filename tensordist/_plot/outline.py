@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensordist import MixtureSameFamily, TransformedDistribution
 from tensordist._core.support import bounds
-from tensordist._families.categorical.class_index import OrderedClasses
+from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._plot.curves import Array, Curve
 from tensordist.testing._subject import answer
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,12 +11,18 @@ from typing_extensions import Self
 
 from containers import DeviceLike
 from kl_registry import register_with_torch
-from tensordist._core import TensorDistribution, draw
-from tensordist._wrappers.composite import Composite, sum_last
-from tensordist._wrappers.foreign import as_component, as_given, as_torch
+from tensordist._core import (
+    TensorDistribution,
+    call_sampler,
+    setting,
+    sum_last,
+    validate_args_of,
+)
+from tensordist._core.components import as_component, as_torch, torch_component
+from tensordist._core.declarations import Declaration
 
 
-class Independent(Composite):
+class Independent(TensorDistribution):
     """A distribution whose last batch dimensions count as one event, so that its scores are summed over them.
 
     `base.to_event(n)` is the same distribution, without the wrapper.
@@ -24,6 +31,9 @@ class Independent(Composite):
     >>> d[:2].log_prob(torch.zeros(3))
     tensor([-2.7568, -2.7568])
     """
+
+    base_dist: Any = torch_component()
+    reinterpreted_batch_ndims: int = setting()
 
     def __init__(
         self,
@@ -43,19 +53,15 @@ class Independent(Composite):
                 f"shape {tuple(base._shape)}, got {reinterpreted_batch_ndims}"
             )
         static = {"reinterpreted_batch_ndims": reinterpreted_batch_ndims}
-        self._store({"base_dist": base}, base._shape[:kept], validate_args, device, shape, event_dims, static)
-
-    @property
-    def base_dist(self) -> Any:
-        return as_given(self._base)
+        self._hold({"base_dist": base}, base._shape[:kept], static, validate_args, device)
+        self._split_shape(shape, event_dims)
 
     @property
     def _base(self) -> TensorDistribution:
         return self._data["base_dist"]  # type: ignore[no-any-return]
 
-    @property
-    def reinterpreted_batch_ndims(self) -> int:
-        return self._static["reinterpreted_batch_ndims"]  # type: ignore[no-any-return]
+    def _declaration(self, key: str) -> Declaration:
+        return replace(super()._declaration(key), event_rank=self.reinterpreted_batch_ndims)
 
     @property
     def has_rsample(self) -> bool:  # type: ignore[override]
@@ -74,43 +80,33 @@ class Independent(Composite):
         base = self._base
         return base._shape[len(base._shape) - self.reinterpreted_batch_ndims :] + base.event_shape
 
-    def _sum_events(self, terms: Tensor) -> Tensor:
+    def _summed(self, terms: Tensor) -> Tensor:
         return sum_last(terms, self.reinterpreted_batch_ndims + self._event_dims)
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        return draw(self._base.sample, sample_shape, generator)
+        return call_sampler(self._base.sample, sample_shape, generator)
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        return draw(self._base.rsample, sample_shape, generator)
+        return call_sampler(self._base.rsample, sample_shape, generator)
 
     def rsample_and_log_prob(
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Any, Tensor]:
         draws, scores = self._base.rsample_and_log_prob(sample_shape, generator)
-        return draws, self._sum_events(scores)
+        return draws, self._summed(scores)
 
     def log_prob(self, value: Any) -> Tensor:
-        return self._sum_events(self._base.log_prob(value))
+        return self._summed(self._base.log_prob(value))
 
     def entropy(self) -> Tensor:
-        return self._sum_events(self._base.entropy())
+        return self._summed(self._base.entropy())
 
-    def icdf(self, value: Any) -> Tensor:
-        return self._base.icdf(value)
+    def _elementwise(self, method: str, *value: Any) -> Any:
+        found = getattr(self._base, method)
+        return found(*value) if value else found
 
-    def _tail(self, formula: str, value: Any, below: float, above: float) -> Any:
-        return getattr(self._base, formula[1:])(value)
-
-    def _summary(self, formula: str) -> Any:
-        return getattr(self._base, formula[1:])
-
-    _point = _summary
-
-    def _narrowed(self, draws: Tensor) -> Tensor:
-        return self._base._narrowed(draws)
-
-    def _has_pathwise_gradient(self) -> bool:
-        return self._base._has_pathwise_gradient()
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        return self._base._keep_inside(samples)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._unwrapped().enumerate_support(expand)
@@ -124,8 +120,8 @@ class Independent(Composite):
         )
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return cls(twin.base_dist, twin.reinterpreted_batch_ndims, vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        return cls(theirs.base_dist, theirs.reinterpreted_batch_ndims, validate_args_of(theirs))
 
 
 # Its KL is that of what it wraps, so only the instances can tell whether there is one.

@@ -9,15 +9,28 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import Distribution
 
-from containers import NO_STATIC, DeviceLike, MismatchError, Node, Path, TensorDict, as_shape, describe
-from kl_registry import estimate_kl, has_kl, kl_divergence, register_kl
-from tensordist._core import TensorDistribution, draw
-from tensordist._core.broadcasting import _broadcast_pair
-from tensordist._wrappers.composite import Composite
-from tensordist._wrappers.foreign import as_component, as_given
+from containers import (
+    NO_STATIC,
+    DeviceLike,
+    MismatchError,
+    Node,
+    Path,
+    TensorDict,
+    as_shape,
+    describe,
+)
+from kl_registry import has_kl, kl_divergence
+from tensordist._core import (
+    TensorDistribution,
+    call_sampler,
+    register_kl,
+    sum_last,
+)
+from tensordist._core.broadcasting import broadcast_pair
+from tensordist._core.components import as_component, as_given
 
 
-class Joint(Composite):
+class Joint(TensorDistribution):
     """Independent, named distributions as one. Samples and summaries are TensorDicts, and scores are sums.
 
     The parts' batch shapes broadcast. With `shape`, each part's further dimensions join its event. A nested
@@ -47,7 +60,13 @@ class Joint(Composite):
                 f"Joint: shape={tuple(wanted)} is not the start of the parts' batch shapes, which start with "
                 f"{tuple(batch)}; expand() adds dimensions"
             )
-        self._store(data, batch, validate_args, device, None, event_dims)
+        self._hold(data, batch, NO_STATIC, validate_args, device)
+        self._split_shape(None, event_dims)
+
+    _support = None
+
+    def _family_event_shape(self) -> Size:
+        return Size()
 
     # Parts
 
@@ -73,8 +92,11 @@ class Joint(Composite):
     def items(self) -> list[tuple[str, Any]]:
         return [(name, self[name]) for name in self._data]
 
-    def _entries(self, value: Any, path: Path = ()) -> list[tuple[str, Any, Any]]:
-        """Each part with its name and its entry in `value`."""
+    def _entries(self, path: Path, *given: Any) -> dict[str, tuple[Any, ...]]:
+        """The arguments for each part's method: its entry in the value, if one is `given`."""
+        if not given:
+            return dict.fromkeys(self._data, ())
+        (value,) = given
         table = value._data if isinstance(value, Node) else value
         if not isinstance(table, Mapping):
             raise TypeError(
@@ -86,7 +108,7 @@ class Joint(Composite):
                 raise KeyError(
                     f"Joint: {describe((*path, name))} is missing: the value has {list(table.keys())}"
                 )
-        return [(name, part, table[name]) for name, part in self._data.items()]
+        return {name: (table[name],) for name in self._data}
 
     # Sampling
 
@@ -98,16 +120,15 @@ class Joint(Composite):
     def has_enumerate_support(self) -> bool:  # type: ignore[override]
         return not self._event_dims and all(part.has_enumerate_support for part in self._data.values())
 
-    def _has_pathwise_gradient(self) -> bool:
-        return all(part._has_pathwise_gradient() for part in self._data.values())
-
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        draws = {name: draw(part.sample, sample_shape, generator) for name, part in self._data.items()}
+        draws = {
+            name: call_sampler(part.sample, sample_shape, generator) for name, part in self._data.items()
+        }
         return self._record(draws, Size(sample_shape) + self._full_shape)
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
         draws = {
-            name: draw(part.rsample if _can_rsample(part) else part.sample, sample_shape, generator)
+            name: call_sampler(part.rsample if _can_rsample(part) else part.sample, sample_shape, generator)
             for name, part in self._data.items()
         }
         return self._record(draws, Size(sample_shape) + self._full_shape)
@@ -120,7 +141,9 @@ class Joint(Composite):
             sampler = part.rsample_and_log_prob if _can_rsample(part) else part.sample_and_log_prob
             draws[name], score = sampler(sample_shape, generator)
             scores.append(score)
-        return self._record(draws, Size(sample_shape) + self._full_shape), self._sum_events(_total(scores))
+        return self._record(draws, Size(sample_shape) + self._full_shape), sum_last(
+            _total(scores), self._event_dims
+        )
 
     def enumerate_support(self, expand: bool = True) -> Any:
         """Every combination of the parts' values. The last part varies fastest."""
@@ -133,99 +156,74 @@ class Joint(Composite):
         return self._record(rows, Size((grids[0].numel(), *(self._shape if expand else [1] * self.ndim))))
 
     def _record(self, entries: dict[str, Any], shape: Size) -> TensorDict:
-        record = object.__new__(TensorDict)
-        record._data, record._shape, record._device, record._static = entries, shape, self._device, NO_STATIC
-        return record
+        return TensorDict(entries, shape, self._device)
 
-    # Scoring
+    # Densities
 
     def log_prob(self, value: Any) -> Tensor:
-        """The sum of the parts' scores. `value` is a TensorDict or a dict, and may have other keys too."""
-        return self._sum_events(_total(self._scores(value, ()).values()))
+        """The sum over the parts. `value` is a TensorDict or a dict, and may have other keys too."""
+        return _total(self._terms("log_prob", (), value).values())
 
     def log_prob_parts(self, value: Any) -> TensorDict:
         """The terms of `log_prob`, under the keys of a sample."""
-        return self._terms(self._scores(value, ()))
+        return self._by_key(self._terms("log_prob", (), value))
 
     def entropy(self) -> Tensor:
-        return self._sum_events(_total(part.entropy() for part in self._data.values()))
+        return _total(self._terms("entropy", ()).values())
 
     def entropy_parts(self) -> TensorDict:
         """The terms of `entropy`, under the keys of a sample."""
-        return self._terms(self._entropies(()))
+        return self._by_key(self._terms("entropy", ()))
 
-    def _scores(self, value: Any, path: Path) -> dict[Path, Tensor]:
-        scores = {}
-        for name, part, entry in self._entries(value, path):
+    def _terms(self, method: str, path: Path, *value: Any) -> dict[Path, Tensor]:
+        """A method of each part that is no Joint itself, summed over our `event_dims`."""
+        terms = {}
+        for name, entry in self._entries(path, *value).items():
+            part, place = self._data[name], (*path, name)
             if isinstance(part, Joint):
-                inner = part._scores(entry, (*path, name))
-                scores.update({key: part._sum_events(score) for key, score in inner.items()})
+                terms.update(part._terms(method, place, *entry))
                 continue
             try:
-                scores[(*path, name)] = part.log_prob(entry)
+                terms[place] = getattr(part, method)(*entry)
             except ValueError as error:
-                raise ValueError(f"{describe((*path, name))}: {error}") from error
-        return scores
+                raise ValueError(f"{describe(place)}: {error}") from error
+        return {place: sum_last(term, self._event_dims) for place, term in terms.items()}
 
-    def _entropies(self, path: Path) -> dict[Path, Tensor]:
-        entropies = {}
-        for name, part in self._data.items():
-            if isinstance(part, Joint):
-                inner = part._entropies((*path, name))
-                entropies.update({key: part._sum_events(entropy) for key, entropy in inner.items()})
-            else:
-                entropies[(*path, name)] = part.entropy()
-        return entropies
+    def _by_key(self, terms: dict[Path, Tensor]) -> TensorDict:
+        whole = torch.broadcast_tensors(*terms.values())
+        return TensorDict(dict(zip(terms, whole, strict=True)), whole[0].shape, self._device)
 
-    def _terms(self, terms: dict[Path, Tensor]) -> TensorDict:
-        summed = torch.broadcast_tensors(*[self._sum_events(term) for term in terms.values()])
-        return TensorDict(dict(zip(terms, summed, strict=True)), summed[0].shape, self._device)
-
-    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        if not _same_keys(self, other):
-            raise ValueError(
-                f"a KL needs two Joints with the same keys, got {list(self._data)} and {other!r}"
+    def _elementwise(self, method: str, *value: Any) -> Any:
+        """Each part's own. A number or a tensor stands for the value of every part."""
+        if not value:
+            return self._record(
+                {name: getattr(x, method) for name, x in self._data.items()}, self._full_shape
             )
-        # Part by part, so that one discrete part does not cost the others their pathwise gradients.
-        total = _total(estimate_kl(self[name], other[name], count, generator) for name in self._data)
-        return True, total.unsqueeze(0), torch.zeros_like(total)
-
-    # These act on each part. A number or a tensor stands for the value of every part.
-
-    def icdf(self, value: Any) -> Any:
-        return self._each("icdf", value)
-
-    def _tail(self, formula: str, value: Any, below: float, above: float) -> Any:
-        return self._each(formula[1:], value)
-
-    def _each(self, method: str, value: Any) -> TensorDict:
-        entries = self._entries(
-            value if isinstance(value, (Node, Mapping)) else dict.fromkeys(self._data, value)
-        )
-        results = {name: getattr(part, method)(entry) for name, part, entry in entries}
+        table = value[0] if isinstance(value[0], (Node, Mapping)) else dict.fromkeys(self._data, value[0])
+        entries = self._entries((), table)
+        results = {name: getattr(self._data[name], method)(*entry) for name, entry in entries.items()}
         batches = [x.shape[: x.ndim - len(self._data[name].event_shape)] for name, x in results.items()]
         shape = torch.broadcast_shapes(*batches)
         for (name, result), batch in zip(results.items(), batches, strict=True):
             results[name] = result.expand(shape + result.shape[len(batch) :])
         return self._record(results, shape)
 
-    def _why_no_kl(self, other: Any) -> str:
+    def _kl_terms(self, other: Any) -> list[tuple[Any, Any]]:
+        # Part by part, so that one discrete part does not cost the others their pathwise gradients.
         if not _same_keys(self, other):
-            return (
-                f", as the parts are {list(self._data)} and {list(other._data)}"
-                if isinstance(other, Joint)
-                else ""
+            raise ValueError(
+                f"a KL needs two Joints with the same keys, got {list(self._data)} and {other!r}"
             )
+        return [(self[name], other[name]) for name in self._data]
+
+    def _why_no_kl(self, other: Any) -> str:
+        if _same_keys(self, other):
+            return f", as the parts {[x for x in self._data if not has_kl(self[x], other[x])]} have none"
         return (
-            f", as the parts {[name for name in self._data if not has_kl(self[name], other[name])]} have none"
+            f", as the parts are {list(self._data)} and {list(other._data)}"
+            if isinstance(other, Joint)
+            else ""
         )
-
-    def _summary(self, formula: str) -> Any:
-        return self._record(
-            {name: getattr(part, formula[1:]) for name, part in self._data.items()}, self._full_shape
-        )
-
-    _point = _summary
 
 
 def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple[dict[str, Any], Size]:
@@ -248,7 +246,7 @@ def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple
             batch = part._shape
         elif part._shape != batch:
             try:
-                batch = _broadcast_pair(batch, part._shape, "Joint", repr(name))
+                batch = broadcast_pair(batch, part._shape, "Joint", repr(name))
             except MismatchError as error:
                 raise MismatchError(f"{error}; shape= says which leading dimensions are the batch") from None
     if batch is None:
@@ -274,4 +272,4 @@ def _parts_have_kl(p: Joint, q: Joint) -> bool:
 
 @register_kl(Joint, Joint, applies=_parts_have_kl)
 def _joint_joint(p: Joint, q: Joint) -> Tensor:
-    return _total(kl_divergence(p[name], q[name]) for name in p._data)
+    return _total(kl_divergence(*pair) for pair in p._kl_terms(q))

@@ -9,22 +9,25 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
-from containers import DeviceLike, MismatchError
-from tensordist._core import TensorDistribution, draw
-from tensordist._core.broadcasting import _broadcast_pair, _placed
-from tensordist._core.parameterized import values_are_readable
+from containers import DeviceLike, MismatchError, is_readable
+from tensordist._core import (
+    TensorDistribution,
+    call_sampler,
+    sum_last,
+    validate_args_of,
+)
+from tensordist._core.components import as_torch, torch_component
 from tensordist._core.support import bounds, innermost, satisfies
+from tensordist._core.tails import OPPOSITE
 from tensordist._families.categorical import Categorical
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.mixing import least_float_where, log_sum_exp
-from tensordist._wrappers.composite import Composite, EntropyOfSome
-from tensordist._wrappers.foreign import as_component, as_given, as_torch
 from tensordist._wrappers.joint import Joint
 
 _NAME = "MixtureSameFamily"
 
 
-class MixtureSameFamily(Composite):
+class MixtureSameFamily(TensorDistribution):
     """The density sum_k w[k] p[k](x), over the last batch dimension of the components p.
 
     The weights w are the probabilities of a Categorical. The support is the union of the components', and
@@ -36,8 +39,10 @@ class MixtureSameFamily(Composite):
     (tensor(0.0833), tensor(2.4000))
     """
 
-    _cdf_covers_ends = True
-    entropy = EntropyOfSome()
+    component_distribution: Any = torch_component(event_rank=1)
+    mixture_distribution: Categorical = torch_component()
+    _log_prob_covers_outside = _cdf_covers_ends = True
+    _always_has_entropy = False
 
     def __init__(
         self,
@@ -49,45 +54,28 @@ class MixtureSameFamily(Composite):
         shape: Sequence[int] | None = None,
         event_dims: int | None = None,
     ) -> None:
-        weights: Any = mixture_distribution
-        if isinstance(weights, Distribution):
-            weights = as_component(weights, _NAME, "mixture_distribution")
+        if not isinstance(mixture_distribution, Distribution):
+            raise _not_categorical(mixture_distribution)
+        options = {"validate_args": validate_args, "device": device, "shape": shape, "event_dims": event_dims}
+        super().__init__(component_distribution, mixture_distribution, **options)  # type: ignore[misc, arg-type]
+
+    def _check_shapes(self) -> None:
+        weights, parts = self.mixture_distribution, self._parts
         if not isinstance(weights, Categorical):
-            kind = type(mixture_distribution).__name__
-            raise ValueError(f"{_NAME}: mixture_distribution must be a Categorical, got a {kind}")
+            raise _not_categorical(weights)
         if weights._event_dims:
             raise MismatchError(
                 f"{_NAME}: mixture_distribution must draw one index, got event shape "
                 f"{tuple(weights.event_shape)}; give event_dims to the mixture itself"
             )
-        parts = as_component(component_distribution, _NAME, "component_distribution")
         if isinstance(parts, Joint):
             raise TypeError(f"{_NAME} cannot mix Joints: its components must draw tensors")
         count = weights.param_shape[-1]
-        if not parts._shape or parts._shape[-1] != count:
+        if parts._shape[-1] != count:
             raise MismatchError(
                 f"{_NAME}: mixture_distribution has {count} classes, so the batch shape of "
                 f"component_distribution must end with {count}, got {tuple(parts._shape)}"
             )
-        batch = _broadcast_pair(weights._shape, parts._shape[:-1], _NAME, "component_distribution")
-        like, weights_like = parts._reference(), weights._reference()
-        if like.dtype is not weights_like.dtype or like.device != weights_like.device:
-            dtype = torch.promote_types(like.dtype, weights_like.dtype)
-            weights = _placed(_NAME, "mixture_distribution", weights, dtype, like.device)
-            parts = _placed(_NAME, "component_distribution", parts, dtype, like.device)
-        data = {
-            "component_distribution": parts if parts._shape[:-1] == batch else parts.expand(*batch, count),
-            "mixture_distribution": weights if weights._shape == batch else weights.expand(batch),
-        }
-        self._store(data, batch, validate_args, device, shape, event_dims)
-
-    @property
-    def mixture_distribution(self) -> Categorical:
-        return self._data["mixture_distribution"]  # type: ignore[no-any-return]
-
-    @property
-    def component_distribution(self) -> Any:
-        return as_given(self._parts)
 
     @property
     def _parts(self) -> TensorDistribution:
@@ -98,10 +86,7 @@ class MixtureSameFamily(Composite):
         # A family that writes the public method has values that can differ by row, and so by component.
         parts = self._parts
         is_shared = type(parts).enumerate_support is TensorDistribution.enumerate_support
-        return is_shared and parts.has_enumerate_support and not isinstance(parts, Composite)
-
-    def _family_event_shape(self) -> Size:
-        return self._parts.event_shape
+        return is_shared and parts.has_enumerate_support and not parts._components()
 
     @property
     def _part_axis(self) -> int:
@@ -126,29 +111,21 @@ class MixtureSameFamily(Composite):
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         sample_shape = self._sample_shape(shape)
         index = self.mixture_distribution.sample(sample_shape, generator)
-        return self._picked(draw(self._parts.sample, sample_shape, generator), index)
+        return self._picked(call_sampler(self._parts.sample, sample_shape, generator), index)
 
-    def _narrowed(self, draws: Tensor) -> Tensor:
-        if not draws.is_floating_point():
-            return draws
-        # Each component rounds the draw into its own support, and the one that moves it least had it there.
-        spread = draws.unsqueeze(self._part_axis)
-        spread = spread.expand(
-            *draws.shape[: draws.ndim + self._part_axis + 1], self._parts._shape[-1], *self._parts.event_shape
-        )
-        rounded = self._parts._narrowed(spread)
-        distance = (
-            (rounded - spread)
-            .abs()
-            .reshape(*spread.shape[: spread.ndim + self._part_axis + 1], self._parts.event_shape.numel())
-        )
-        distance = distance.sum(-1).masked_fill(self.mixture_distribution.logits == -math.inf, math.inf)
-        return self._picked(rounded, distance.argmin(-1))
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        # Each component moves the sample into its own support, and the one that moves it least had it there.
+        rows, event = samples.shape[: samples.ndim + self._part_axis + 1], self._parts.event_shape
+        spread = samples.unsqueeze(self._part_axis).expand(*rows, self._parts._shape[-1], *event)
+        moved = self._parts._keep_inside(spread)
+        distance = sum_last((moved.float() - spread).abs(), len(event))
+        absent = self.mixture_distribution.logits == -math.inf
+        return self._picked(moved, distance.masked_fill(absent, math.inf).argmin(-1))
 
-    def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Tensor:
-        point = given if given is not None and given.ndim else value
-        scores = _unvalidated(self._parts).log_prob(point.unsqueeze(self._part_axis))
-        return log_sum_exp(scores + self.mixture_distribution.logits, -1)
+    def _log_prob(self, value: Tensor) -> Tensor:
+        # A value outside one component's support may be in another's.
+        log_probs = self._parts._unvalidated().log_prob(value.unsqueeze(self._part_axis))
+        return log_sum_exp(log_probs + self.mixture_distribution.logits, -1)
 
     # For components with events, these are the marginals of each element.
 
@@ -156,34 +133,33 @@ class MixtureSameFamily(Composite):
         return (self._by_event(self.mixture_distribution.probs) * terms).sum(self._part_axis)
 
     def _cdf(self, value: Tensor) -> Tensor:
-        return self._chance("cdf", "survival", value)
+        return self._mixed_tail("cdf", value)
 
     def _survival(self, value: Tensor) -> Tensor:
-        return self._chance("survival", "cdf", value)
+        return self._mixed_tail("survival", value)
 
-    def _chance(self, tail: str, other_tail: str, value: Tensor) -> Tensor:
-        # The weights add up to 1 only roughly, so a chance near 1 comes from its complement.
-        near = self._average(getattr(self._parts, tail)(self._spread(value)))
-        far = self._average(getattr(self._parts, other_tail)(self._spread(value)))
+    def _mixed_tail(self, name: str, value: Tensor) -> Tensor:
+        # The weights add up to 1 only roughly, so a probability near 1 comes from its complement.
+        near, far = (self._average(tail) for tail in self._both_tails(name, value))
         return torch.where(near < 0.5, near, 1 - far)
 
     def _log_cdf(self, value: Tensor) -> Tensor:
-        return self._log_chance("log_cdf", "log_survival", value)
+        return self._mixed_log_tail("log_cdf", value)
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        return self._log_chance("log_survival", "log_cdf", value)
+        return self._mixed_log_tail("log_survival", value)
 
-    def _log_chance(self, tail: str, other_tail: str, value: Tensor) -> Tensor:
+    def _mixed_log_tail(self, name: str, value: Tensor) -> Tensor:
         log_weights = self._by_event(self.mixture_distribution.logits)
         near, far = (
-            log_sum_exp(log_weights + getattr(self._parts, name)(self._spread(value)), self._part_axis)
-            for name in (tail, other_tail)
+            log_sum_exp(log_weights + tail, self._part_axis) for tail in self._both_tails(name, value)
         )
         small = near < far
         return torch.where(small, near, log1mexp(far.masked_fill(small, -1)))
 
-    def _spread(self, value: Tensor) -> Tensor:
-        return value.unsqueeze(self._part_axis) if value.ndim >= -self._part_axis - 1 else value
+    def _both_tails(self, name: str, value: Tensor) -> list[Tensor]:
+        spread = value.unsqueeze(self._part_axis) if value.ndim >= -self._part_axis - 1 else value
+        return [getattr(self._parts, side)(spread) for side in (name, OPPOSITE[name])]
 
     def _icdf(self, value: Tensor) -> Tensor:
         if self._parts.event_shape:
@@ -195,18 +171,16 @@ class MixtureSameFamily(Composite):
         def reached(x: Tensor) -> Tensor:
             if discrete:  # The steps must fall just where `cdf` puts them.
                 return fixed._cdf(x) >= level
-            below, above = (
-                fixed._average(f(x.unsqueeze(-1))) for f in (fixed._parts.cdf, fixed._parts.survival)
-            )
+            below, above = (fixed._average(tail) for tail in fixed._both_tails("cdf", x))
             return torch.where(level > 0.5, above <= 1 - level, below >= level)
 
         # The answer lies between the components' own quantiles.
-        own = _unvalidated(fixed._parts).icdf(level.unsqueeze(-1)).to(level.dtype)
+        own = fixed._parts._unvalidated().icdf(level.unsqueeze(-1)).to(level.dtype)
         absent = fixed.mixture_distribution.logits == -math.inf
         lower, upper = own.masked_fill(absent, math.inf).amin(-1), own.masked_fill(absent, -math.inf).amax(-1)
         end = torch.where(level == 0, lower, upper)
         lower, upper = torch.where(inside, lower, end), torch.where(inside, upper, end)
-        quantile = least_float_where(reached, lower, upper, discrete, values_are_readable(lower))
+        quantile = least_float_where(reached, lower, upper, discrete, is_readable(lower))
         quantile = torch.where(inside & ~lower.isnan(), quantile, end)
         if discrete or not torch.is_grad_enabled():
             return quantile
@@ -257,7 +231,7 @@ class MixtureSameFamily(Composite):
         values, scores = self._table("mode", "deterministic_sample, or maximise log_prob")
         return values[scores.argmax(0)]
 
-    def _entropy_if_exact(self) -> Tensor:
+    def _entropy(self) -> Tensor:
         scores = self._table("entropy", "the mean of -log_prob over samples")[1]
         return -(scores.exp() * scores.masked_fill(scores == -math.inf, 0)).sum(0)
 
@@ -266,8 +240,8 @@ class MixtureSameFamily(Composite):
         return torch.distributions.MixtureSameFamily(weights, as_torch(self._parts), self._validate)
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return cls(twin.mixture_distribution, twin.component_distribution, vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        return cls(theirs.mixture_distribution, theirs.component_distribution, validate_args_of(theirs))
 
 
 class _Union(constraints.Constraint):
@@ -288,15 +262,5 @@ class _Union(constraints.Constraint):
         return f"Union({type(innermost(self.parts)).__name__.lstrip('_')} of each component)"
 
 
-def _unvalidated(distribution: TensorDistribution) -> TensorDistribution:
-    """A view that scores a value outside its support as -inf, since another component may hold it."""
-    nested = {
-        key: _unvalidated(leaf)
-        for key, leaf in distribution._data.items()
-        if isinstance(leaf, TensorDistribution)
-    }
-    if not nested and not distribution._validate_args:
-        return distribution
-    view = distribution._new(distribution._data, distribution._shape)
-    view._data, view._validate = distribution._data | nested, False
-    return view
+def _not_categorical(weights: Any) -> ValueError:
+    return ValueError(f"{_NAME}: mixture_distribution must be a Categorical, got a {type(weights).__name__}")

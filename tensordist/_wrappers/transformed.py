@@ -1,42 +1,28 @@
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.distributions import Distribution, Transform, constraints, transforms
+from torch.distributions import Distribution, Transform, constraints
 from typing_extensions import Self
 
 from containers import DeviceLike
-from tensordist._core import TensorDistribution, draw
-from tensordist._core.support import bounds, innermost, interior_point
-from tensordist._families.elementary.cauchy import Cauchy
-from tensordist._families.elementary.laplace import Laplace
-from tensordist._families.gamma_beta.student_t import StudentT
-from tensordist._families.gaussian.normal import Normal
-from tensordist._wrappers.composite import EntropyOfSome
-from tensordist._wrappers.foreign import as_torch
-from tensordist._wrappers.transform_steps import (
-    call_uncached,
-    direction,
-    flattened,
-    image,
-    is_interval,
-    is_real,
-    lies_outside,
-    log_jacobian,
-    middle,
-    pulled_inside,
-    reduced_dims,
-    remembers,
-    upright,
+from tensordist._core import (
+    TensorDistribution,
+    call_sampler,
+    validate_args_of,
 )
+from tensordist._core.components import as_torch
+from tensordist._core.support import bounds, innermost, interior_point, is_interval, is_real
+from tensordist._core.tails import OPPOSITE, quantile_with_ends, tail_with_ends
+from tensordist._transforms.converters import Affine
+from tensordist._transforms.images import lies_outside, pulled_inside, reduced_dims
+from tensordist._transforms.steps import Step
 from tensordist._wrappers.transformed_state import TransformedState
-
-_SYMMETRIC_LOCATION_SCALE = (Cauchy, Laplace, Normal, StudentT)
-_OPPOSITE = {"cdf": "survival", "survival": "cdf", "log_cdf": "log_survival", "log_survival": "log_cdf"}
 
 
 class TransformedDistribution(TransformedState):
@@ -55,8 +41,8 @@ class TransformedDistribution(TransformedState):
     tensor(10.)
     """
 
-    _cdf_covers_ends = True
-    entropy = EntropyOfSome()
+    _log_prob_covers_outside = _cdf_covers_ends = True
+    _always_has_entropy = False
 
     def __init__(
         self,
@@ -68,7 +54,8 @@ class TransformedDistribution(TransformedState):
         shape: Sequence[int] | None = None,
         event_dims: int | None = None,
     ) -> None:
-        self._take_apart(base_distribution, transforms, validate_args, device, shape, event_dims)
+        self._take_apart(base_distribution, transforms, validate_args, device)
+        self._split_shape(shape, event_dims)
 
     @property
     def has_rsample(self) -> bool:  # type: ignore[override]
@@ -78,18 +65,12 @@ class TransformedDistribution(TransformedState):
     def has_enumerate_support(self) -> bool:  # type: ignore[override]
         return self._base.has_enumerate_support
 
-    def _has_pathwise_gradient(self) -> bool:
-        return self._base._has_pathwise_gradient()
-
-    def _steps(self) -> list[Any]:
-        return flattened(self._chain())
-
-    def _images(self, steps: list[Any]) -> list[tuple[Any, bool]]:
+    def _images(self, steps: list[Step]) -> list[tuple[Any, bool]]:
         """The support of the base and after each step, and whether each is the exact image of the last."""
         like = self._reference()
         images = [(innermost(self._base.support), False)]
         for step in steps:
-            images.append(image(step, images[-1][0], like))
+            images.append(step.image(images[-1][0], like))
         return images
 
     @property
@@ -104,24 +85,24 @@ class TransformedDistribution(TransformedState):
     # Sampling
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._pushed(draw(self._base.sample, self._sample_shape(shape), generator))
+        return self._pushed(call_sampler(self._base.sample, self._sample_shape(shape), generator))
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._pushed(draw(self._base.rsample, self._sample_shape(shape), generator))
+        return self._pushed(call_sampler(self._base.rsample, self._sample_shape(shape), generator))
 
     def _pushed(self, x: Tensor) -> Tensor:
         steps = self._steps()
         for step in steps:
-            x = step(x)
+            x = step.transform(x)
         return _off_open_end(steps, x)
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         x, scores = self._base.rsample_and_log_prob(self._sample_shape(shape), generator)
         steps, discrete = self._steps(), self._is_discrete()
         for step in steps:
-            y = step(x)
+            y = step.transform(x)
             if not discrete:
-                scores = scores - log_jacobian(step, x, y, x.ndim - len(shape))
+                scores = scores - step.log_jacobian(x, y, x.ndim - len(shape))
             x = y
         return _off_open_end(steps, x), scores
 
@@ -131,7 +112,7 @@ class TransformedDistribution(TransformedState):
 
     def _mapped(self, x: Tensor) -> Tensor:
         for step in self._steps():
-            x = call_uncached(step, x)
+            x = step.forward(x)
         return x
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
@@ -140,40 +121,41 @@ class TransformedDistribution(TransformedState):
             return super().enumerate_support(expand)
         return self._mapped(self._base.enumerate_support().to(self.dtype))
 
-    # Scoring
+    # Densities
 
-    def _log_prob(self, value: Tensor, given: Tensor | None = None) -> Tensor:
+    def _log_prob(self, value: Tensor) -> Tensor:
         steps, rank = self._steps(), len(self._family_event_shape())
         images, discrete = self._images(steps), self._is_discrete()
         # Just inside an end one inverse is finite, but what follows it could overflow into a NaN gradient.
         fragile = torch.is_grad_enabled() and (len(steps) > 1 or not is_real(images[0][0]))
         y, outside, judged = value, None, False
-        points, ranks = [], [rank]  # From the value back to the base.
+        passes = []  # From the value back to the base: each step with its output and its input's rank.
         for step, (support, exact) in zip(steps[::-1], images[::-1]):
-            if not remembers(step, y):
-                original = given if y is value and given is not None and support.event_dim else y
+            domain, codomain = step.transform.domain, step.transform.codomain
+            if not step.remembers(y):
                 if not judged and not is_real(support):
-                    strays = lies_outside(support, original)
+                    strays = lies_outside(support, y)
                     if fragile and is_interval(support):
-                        y = torch.where(strays, middle(support, y), y)
+                        y = torch.where(strays, interior_point(support, y), y)
                     dims = rank - reduced_dims(support)
                     strays = strays.flatten(-dims).any(-1) if dims > 0 else strays
                     outside = strays if outside is None else outside | strays
-                y = pulled_inside(step.codomain, y, original)
-                if isinstance(upright(step), (transforms.CatTransform, transforms.StackTransform)):
+                y = pulled_inside(codomain, y)
+                if isinstance(codomain, (constraints.cat, constraints.stack)):
                     # Pieces with and without tensors of their own must come out in one shape.
                     y = y.expand(torch.broadcast_shapes(y.shape, (*self._full_shape, *[1] * rank)))
-            points.append(y)
-            y, judged = step.inv(y), exact
-            rank += step.domain.event_dim - step.codomain.event_dim
-            ranks.append(rank)
+            rank += domain.event_dim - codomain.event_dim
+            passes.append((step, y, rank))
+            y, judged = step.inverse(y), exact
         if judged:  # Then only rounding can have put it outside the base's support.
             y = pulled_inside(images[0][0], y)
-        points.append(y)
-        scores = self._base.log_prob(self._snapped(y, value) if discrete else y)
-        for position, step in enumerate(() if discrete else steps[::-1], 1):
-            scores = scores - log_jacobian(step, points[position], points[position - 1], ranks[position])
-        return scores if outside is None else scores.masked_fill(outside, -math.inf)
+        if discrete:
+            log_probs = self._base.log_prob(self._snapped(y, value))
+        else:
+            log_probs = self._base.log_prob(y)
+            for step, output, rank in reversed(passes):
+                log_probs, y = log_probs - step.log_jacobian(y, output, rank), output
+        return log_probs if outside is None else log_probs.masked_fill(outside, -math.inf)
 
     def _snapped(self, x: Tensor, value: Tensor) -> Tensor:
         """The integer that maps to `value`, where there is one, which rounding in the inverse can miss."""
@@ -187,68 +169,63 @@ class TransformedDistribution(TransformedState):
         sign = 1
         for step in self._steps():
             try:
-                sign = sign * direction(step)
+                sign = sign * step.sign()
             except NotImplementedError:
                 raise self._lacks(
-                    f"{quantity}, as {type(step).__name__} is not monotone", "samples"
+                    f"{quantity}, as {type(step.transform).__name__} is not monotone", "samples"
                 ) from None
         return sign
 
-    def _tail(self, formula: str, value: Any, below: float, above: float) -> Tensor:
-        working, point, dtype = self._operands(value)
-        name, sign, steps = formula[1:], working._direction("cdf"), working._steps()
-        support = innermost(working._support)
-        lower, upper = bounds(support)
-        is_below, is_above = point <= lower, point >= upper
-        x = (
-            point
-            if is_real(support)
-            else torch.where(is_below | is_above, interior_point(support, point), point)
-        )
-        for step in reversed(steps):
-            x = step.inv(x if remembers(step, x) else pulled_inside(step.codomain, x))
-        mirrored, base = x, working._base
-        if working._is_discrete():
-            x = working._snapped(x, point)
-            mirrored = x.ceil() - 1  # P(X >= x) is the survival of the integer before.
-        if isinstance(sign, Tensor):
-            result = torch.where(sign > 0, getattr(base, name)(x), getattr(base, _OPPOSITE[name])(mirrored))
-        else:
-            result = getattr(base, name)(x) if sign > 0 else getattr(base, _OPPOSITE[name])(mirrored)
-        return torch.where(is_below, below, torch.where(is_above, above, result)).to(dtype)
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self._tail("cdf", value)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return self._tail("survival", value)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return self._tail("log_cdf", value)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return self._tail("log_survival", value)
+
+    def _tail(self, name: str, value: Tensor) -> Tensor:
+        sign, base = self._direction("cdf"), self._base
+
+        def of_base(y: Tensor) -> Any:
+            x = mirrored = y
+            for step in reversed(self._steps()):
+                x = mirrored = step.inverse(
+                    x if step.remembers(x) else pulled_inside(step.transform.codomain, x)
+                )
+            if self._is_discrete():
+                x = self._snapped(x, y)
+                mirrored = x.ceil() - 1  # P(X >= x) is the survival of the integer before.
+            if isinstance(sign, Tensor):
+                return torch.where(sign > 0, getattr(base, name)(x), getattr(base, OPPOSITE[name])(mirrored))
+            return getattr(base, name)(x) if sign > 0 else getattr(base, OPPOSITE[name])(mirrored)
+
+        return tail_with_ends(of_base, name, innermost(self._support), value)
 
     def _icdf(self, value: Tensor) -> Tensor:
         sign = self._direction("quantile function")
-        inside = (value > 0) & (value < 1)
-        level = torch.where(inside, value, 0.5)
-        if isinstance(sign, Tensor):
-            level = torch.where(sign > 0, level, 1 - level)
-        elif sign < 0:
-            level = 1 - level
-        quantile = self._mapped(self._base.icdf(level))
-        if self._is_discrete():
-            lower, upper = (self._mapped(self._base.icdf(torch.zeros_like(level) + end)) for end in (0, 1))
-            lower, upper = torch.minimum(lower, upper).detach(), torch.maximum(lower, upper).detach()
-        else:
-            lower, upper = bounds(innermost(self._support))
-        end = torch.where(
-            value == 0, lower, torch.where(value == 1, upper, torch.full_like(quantile, math.nan))
-        )
-        return torch.where(inside, quantile, end)
 
-    def _median(self) -> Tensor:
-        return self._icdf(self._reference().new_full((), 0.5))
+        def of_base(level: Tensor) -> Tensor:
+            rises = torch.as_tensor(sign, device=level.device) > 0
+            return self._mapped(self._base.icdf(torch.where(rises, level, 1 - level)))
+
+        if self._is_discrete():
+            ends = [of_base(torch.full_like(value, level)).detach() for level in (0, 1)]
+            return quantile_with_ends(of_base, *ends, value)  # type: ignore[arg-type, call-arg]
+        return quantile_with_ends(of_base, *bounds(innermost(self._support)), value)
 
     def _deterministic_sample(self) -> Tensor:
         return _off_open_end(self._steps(), self._mapped(self._base.deterministic_sample))
 
     # Affine transforms
 
-    def _affine_steps(self, quantity: str, alternative: str) -> list[Any]:
+    def _affine_steps(self, quantity: str, alternative: str) -> list[Step]:
         steps = self._steps()
-        if any(
-            type(upright(x)) not in (transforms.AffineTransform, transforms.ReshapeTransform) for x in steps
-        ):
+        if not all(step.is_affine for step in steps):
             raise self._lacks(f"{quantity} unless its transforms are affine", alternative)
         return steps
 
@@ -262,23 +239,17 @@ class TransformedDistribution(TransformedState):
         return self._mapped(self._base.mode)
 
     def _stddev(self) -> Tensor:
-        steps, spread = self._affine_steps("variance", "the variance of samples"), self._base.stddev
-        for step in steps:
-            core = upright(step)
-            if isinstance(core, transforms.ReshapeTransform):
-                spread = call_uncached(step, spread)
-            else:
-                spread = spread * abs(core.scale) if core is step else spread / abs(core.scale)
-        return spread
+        steps = self._affine_steps("variance", "the variance of samples")
+        return functools.reduce(lambda spread, step: step.stretched(spread), steps, self._base.stddev)
 
-    def _entropy_if_exact(self) -> Tensor:
-        if self._is_discrete() and all(step.bijective for step in self._steps()):
+    def _entropy(self) -> Tensor:
+        if self._is_discrete() and all(step.transform.bijective for step in self._steps()):
             return self._base.entropy()
         steps, base = self._affine_steps("entropy", "the mean of -log_prob over samples"), self._base
         entropy, x = base.entropy(), self._reference().new_zeros(base._shape + base.event_shape)
         for step in steps:
-            y = call_uncached(step, x)
-            entropy, x = entropy + log_jacobian(step, x, y, x.ndim - len(base._shape)), y
+            y = step.forward(x)
+            entropy, x = entropy + step.log_jacobian(x, y, x.ndim - len(base._shape)), y
         return entropy
 
     def _unwrapped(self) -> TensorDistribution:
@@ -287,16 +258,18 @@ class TransformedDistribution(TransformedState):
             return self._base.to_event(self._event_dims)
         if not self._starts_with_a_rescaling():
             return self
-        base, step = self._base._unwrapped(), steps[0]
-        loc, scale = step.loc + step.scale * base._data["loc"], abs(step.scale) * base._data["scale"]
+        base: Any
+        base, step = self._base._unwrapped(), steps[0].transform
+        loc, scale = step.loc + step.scale * base.loc, abs(step.scale) * base.scale
         moved = base._new({**base._data, "loc": loc, "scale": scale}, base._shape)
-        return TransformedDistribution(moved, steps[1:], self._validate, event_dims=self._event_dims)
+        return TransformedDistribution(
+            moved, [x.transform for x in steps[1:]], self._validate, event_dims=self._event_dims
+        )
 
     def _starts_with_a_rescaling(self) -> bool:
         """Whether the first step is affine, and gives a law of the base's own family."""
-        steps = self._steps()
-        is_affine = bool(steps) and type(steps[0]) is transforms.AffineTransform
-        return is_affine and type(self._base._unwrapped()) in _SYMMETRIC_LOCATION_SCALE
+        steps, base = self._steps(), self._base._unwrapped()
+        return bool(steps) and isinstance(steps[0], Affine) and base._is_location_scale and base._is_symmetric
 
     def _to_torch(self) -> Distribution:
         return torch.distributions.TransformedDistribution(
@@ -304,12 +277,13 @@ class TransformedDistribution(TransformedState):
         )
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return cls(twin.base_dist, twin.transforms, vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        return cls(theirs.base_dist, theirs.transforms, validate_args_of(theirs))
 
 
-def _off_open_end(steps: list[Any], draws: Tensor) -> Tensor:
+def _off_open_end(steps: list[Step], draws: Tensor) -> Tensor:
     """Move draws that have underflowed onto an end that the support lacks, unless a cache knows them."""
-    if steps and not steps[-1]._cache_size and isinstance(steps[-1].codomain, constraints.greater_than):
-        return pulled_inside(steps[-1].codomain, draws)
+    last = steps[-1].transform if steps else None
+    if last is not None and not last._cache_size and isinstance(last.codomain, constraints.greater_than):
+        return pulled_inside(last.codomain, draws)
     return draws

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -28,11 +27,7 @@ def _descendants(node: Node) -> Iterator[Node]:
 
 def unvalidated(d: Any) -> Any:
     """A detached copy that scores any value."""
-    d = copy.copy(d.detach())
-    for node in _descendants(d):
-        if isinstance(node, TensorDistribution):
-            node._validate_args = False
-    return d
+    return d.detach()._unvalidated()
 
 
 def elementwise(d: Any) -> Any:

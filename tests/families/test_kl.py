@@ -8,7 +8,7 @@ import torch
 import tensordist as td
 from kl_registry.compute import _resolve
 from kl_registry.rules import RULES, registered_pairs
-from tensordist._wrappers.foreign import Foreign
+from tensordist._core.foreign import Foreign
 from tensordist.testing._measure import measure_of
 from tensordist.testing._subject import Subject, answer, unvalidated
 from tests.cases import ORDINARY, PAIRS

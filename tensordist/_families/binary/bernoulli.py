@@ -1,19 +1,16 @@
 import math
-from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from containers import needs_gradient
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
 from tensordist._kernels.elementary import Constant
 from tensordist._kernels.log_probabilities import (
-    may_need_gradient,
     outcome_entropy,
-    score_counts,
     weighted_log,
 )
 
@@ -89,15 +86,12 @@ class Bernoulli(_Coin):
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
         # A straight-through value gets the gradient of the line between the two scores.
-        if value.requires_grad or (not is_logit and may_need_gradient(given)):
+        if value.requires_grad or (not is_logit and needs_gradient(given)):
             return super()._log_prob(value)
         miss = value - _ONE.like(value)
         if is_logit:
             return logsigmoid(miss.add_(value) * given)
         return (value * given).sub_(miss).log_().add_((miss * given).log1p_())
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        return score_counts(self._log_prob, value, 1)
 
 
 class SoftBernoulli(_Coin):
@@ -110,6 +104,7 @@ class SoftBernoulli(_Coin):
     """
 
     _support = constraints.unit_interval
+    _has_density = False
 
 
 @register_kl(Bernoulli, Bernoulli)

@@ -6,8 +6,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from typing_extensions import Self
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter, setting
+from tensordist._core import Parameter, parameter, register_kl, setting, validate_args_of
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels import unit_exponential as falling
 from tensordist._kernels.elementary import log1mexp
@@ -73,11 +72,9 @@ class ContinuousBernoulli(Trials):
         return falling.entropy(self._rate()[0])
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        form = next(name for name in vars(twin) if name in ("probs", "logits"))
-        return cls(
-            **{form: getattr(twin, form)}, lims=twin._lims, validate_args=vars(twin).get("_validate_args")
-        )
+    def _from_torch(cls, theirs: Any) -> Self:
+        form = next(name for name in vars(theirs) if name in ("probs", "logits"))
+        return cls(**{form: getattr(theirs, form)}, lims=theirs._lims, validate_args=validate_args_of(theirs))
 
 
 def _log_tail(wanted: Tensor, other: Tensor) -> Tensor:

@@ -7,10 +7,9 @@ from torch.distributions import SigmoidTransform, Transform, constraints, relaxe
 from torch.nn.functional import logsigmoid
 from typing_extensions import Self
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import Constant, safe_log
 from tensordist._kernels.log_probabilities import barrier
@@ -22,7 +21,7 @@ _ZERO, _ONE = Constant(0.0), Constant(1.0)
 class _Relaxed(Trials):
     """A function of y = (noise + logits) / temperature, where the noise is standard logistic."""
 
-    temperature: Parameter = parameter(constraints.positive)
+    temperature: Parameter = parameter(constraints.positive, trained=False)
     probs: Parameter = probs_parameter()
     logits: Parameter = parameter(constraints.real, default=None)
 
@@ -39,12 +38,6 @@ class _Relaxed(Trials):
     def _logit_score(self, noise: Tensor) -> Tensor:
         """The log density of y."""
         return logistic_log_density(noise) + self.temperature.log()
-
-    def _cdf(self, value: Tensor) -> Tensor:
-        return self._log_cdf(value).exp()
-
-    def _survival(self, value: Tensor) -> Tensor:
-        return self._log_survival(value).exp()
 
     def _log_cdf(self, value: Tensor) -> Tensor:
         return logsigmoid(self._noise_at(value))
@@ -65,14 +58,11 @@ class LogitRelaxedBernoulli(_Relaxed):
     tensor(2.)
     """
 
-    _twin = relaxed_bernoulli.LogitRelaxedBernoulli
+    _torch_class = relaxed_bernoulli.LogitRelaxedBernoulli
     _support = constraints.real
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return self._logit_at(self._noise(shape, generator))
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.nan_to_num(math.nan)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return self._logit_score(self._noise_at(value))
@@ -121,10 +111,6 @@ class RelaxedBernoulli(_Relaxed):
         logit = self._logit_at(noise)
         return self._keep_inside(logit.sigmoid()), self._logit_score(noise) - logistic_log_density(logit)
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        floats = torch.finfo(draws.dtype)
-        return draws.clamp(floats.tiny, 1 - floats.eps / 2)
-
     def _noise_at(self, value: Tensor) -> Tensor:
         return super()._noise_at(value.logit())
 
@@ -166,8 +152,8 @@ class RelaxedBernoulli(_Relaxed):
         return in_chunks(_entropy, *self._wide_parameters()).to(self.dtype)
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return super()._from_torch(twin.base_dist)
+    def _from_torch(cls, theirs: Any) -> Self:
+        return super()._from_torch(theirs.base_dist)
 
 
 def _logits_and_weights(temperature: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:

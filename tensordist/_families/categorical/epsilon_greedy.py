@@ -2,15 +2,14 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, parameter, register_kl, summary
+from tensordist._families.categorical._base import classes_kl, mask_parameter, with_uniform
+from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._families.categorical.categorical import Categorical
-from tensordist._families.categorical.class_index import ClassIndex
-from tensordist._families.categorical.classes import classes_kl, mask_parameter, with_uniform
 from tensordist._kernels.elementary import safe_log
 
 
-class EpsilonGreedy(ClassIndex):
+class EpsilonGreedy(OrderedClasses):
     """With chance `epsilon` any allowed action, and otherwise one of those with the highest value.
 
     Tied actions share the greedy mass equally. `mode` is the first greedy action, even at `epsilon=1`.
@@ -20,7 +19,7 @@ class EpsilonGreedy(ClassIndex):
     """
 
     values: Parameter = parameter(constraints.real_vector, 1)
-    epsilon: Parameter = parameter(constraints.unit_interval)
+    epsilon: Parameter = parameter(constraints.unit_interval, trained=False)
     mask: Parameter = mask_parameter()
 
     @property
@@ -29,11 +28,11 @@ class EpsilonGreedy(ClassIndex):
 
     @property
     def probs(self) -> Tensor:
-        return self._summary("_probs")
+        return summary(self, "_probs")
 
     @property
     def logits(self) -> Tensor:
-        return self._summary("_log_probs")
+        return summary(self, "_log_probs")
 
     def _greedy(self) -> Tensor:
         values = self.values.detach()

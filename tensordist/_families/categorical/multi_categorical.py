@@ -8,14 +8,24 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from containers import MismatchError
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter, setting
+from tensordist._core import Parameter, parameter, register_kl, setting, summary
+from tensordist._families.categorical._base import (
+    CategoricalBase,
+    classes_kl,
+    mask_parameter,
+    unimix_parameter,
+)
 from tensordist._families.categorical.categorical import Categorical
-from tensordist._families.categorical.class_index import IntegerValued
-from tensordist._families.categorical.classes import classes_kl, mask_parameter
 
 
-class MultiCategorical(IntegerValued):
+def _as_sizes(sizes: Any) -> tuple[int, ...]:
+    try:
+        return tuple([operator.index(size) for size in sizes])
+    except TypeError:
+        raise TypeError(f"MultiCategorical: sizes must be a flat sequence of ints, got {sizes}") from None
+
+
+class MultiCategorical(CategoricalBase):
     """Independent `Categorical` heads with `sizes` classes each, as for Gymnasium's MultiDiscrete.
 
     `logits` and `mask` hold the heads one after another, and a draw has one index per head. The attributes
@@ -27,24 +37,19 @@ class MultiCategorical(IntegerValued):
     """
 
     logits: Parameter = parameter(constraints.real_vector, 1, computed=True)
-    sizes: Sequence[int] = setting()
+    sizes: Sequence[int] = setting(convert=_as_sizes)
     mask: Parameter = mask_parameter()
-    unimix: Parameter = parameter(constraints.unit_interval, default=0.0, kw_only=True)
+    unimix: Parameter = unimix_parameter()
+    _log_prob_covers_outside = _takes_indices = True
 
     def _check_shapes(self) -> None:
         super()._check_shapes()
-        try:
-            sizes = tuple([operator.index(size) for size in self.sizes])
-        except TypeError:
-            raise TypeError(
-                f"MultiCategorical: sizes must be a flat sequence of ints, got {self.sizes}"
-            ) from None
+        sizes = self.sizes
         if sum(sizes) != self._num_events or min(sizes) < 1:
             raise MismatchError(
                 f"MultiCategorical: sizes must be positive and sum to {self._num_events}, the last dimension "
                 f"of logits, got {sizes}"
             )
-        self._static = {**self._static, "sizes": sizes}
 
     def _check_values(self) -> None:
         super()._check_values()
@@ -66,7 +71,7 @@ class MultiCategorical(IntegerValued):
 
     @property
     def probs(self) -> Tensor:
-        return self._summary("_probs")
+        return summary(self, "_probs")
 
     def _blocks(self) -> list[Categorical]:
         """Each run of heads as one padded Categorical, whose last batch dimension is the head."""

@@ -8,9 +8,8 @@ from torch.compiler import is_compiling
 from torch.distributions import constraints
 from typing_extensions import Self
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, setting
-from tensordist._families.categorical.classes import (
+from tensordist._core import Parameter, register_kl, setting, validate_args_of
+from tensordist._families.categorical._base import (
     CategoricalBase,
     classes_kl,
     logits_parameter,
@@ -34,6 +33,14 @@ class _LargeCounts(constraints.multinomial):
         return super().check(x.double())  # type: ignore[no-any-return,no-untyped-call]
 
 
+def _as_count(count: Any) -> int:
+    if not isinstance(count, Integral):
+        raise TypeError(f"Multinomial: total_count must be one int, got a {type(count).__name__}")
+    if not 0 <= int(count) <= 2**53:
+        raise ValueError(f"Multinomial: total_count must be from 0 to 2**53, got {count}")
+    return int(count)
+
+
 class Multinomial(CategoricalBase):
     """The counts x of `total_count` categorical draws, with mass `n! * prod(probs**x / x!)`.
 
@@ -44,20 +51,10 @@ class Multinomial(CategoricalBase):
     tensor(-8.2848)
     """
 
-    total_count: int = setting(default=1)
+    total_count: int = setting(default=1, convert=_as_count)
     probs: Parameter = probs_parameter()
     logits: Parameter = logits_parameter()
     _log_prob_covers_outside = True
-
-    def _check_shapes(self) -> None:
-        super()._check_shapes()
-        if not isinstance(self.total_count, Integral):
-            raise TypeError(
-                f"Multinomial: total_count must be one int, got a {type(self.total_count).__name__}"
-            )
-        if not 0 <= self.total_count <= 2**53:
-            raise ValueError(f"Multinomial: total_count must be from 0 to 2**53, got {self.total_count}")
-        self._static = {**self._static, "total_count": int(self.total_count)}
 
     @property
     def _support(self) -> Any:
@@ -121,8 +118,8 @@ class Multinomial(CategoricalBase):
         return self._keep_inside(counts.to(self.dtype))
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return cls(twin.total_count, **weights_of(twin), validate_args=vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        return cls(theirs.total_count, **weights_of(theirs), validate_args=validate_args_of(theirs))
 
 
 @register_kl(Multinomial, Multinomial)

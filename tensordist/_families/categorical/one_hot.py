@@ -6,24 +6,35 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from typing_extensions import Self
 
-from kl_registry import register_kl
-from tensordist._core.support import HALF
-from tensordist._families.categorical.classes import WeightedChoice, classes_kl, weights_of
+from tensordist._core import Parameter, register_kl, validate_args_of
+from tensordist._families.categorical._base import (
+    CategoricalBase,
+    classes_kl,
+    logits_parameter,
+    mask_parameter,
+    probs_parameter,
+    unimix_parameter,
+    weights_of,
+)
 from tensordist._kernels.class_tables import complement, draw_classes, one_hot, pick
 
 # A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
 _SLACK = 1e-6
-_HALF_SLACK = {dtype: 4 * torch.finfo(dtype).eps for dtype in HALF}
 
 
-class OneHotCategorical(WeightedChoice):
+class OneHotCategorical(CategoricalBase):
     """A `Categorical` whose draw k is written as the vector with a 1 at k and 0 elsewhere.
 
     >>> tensordist.OneHotCategorical(probs=torch.tensor([1.0, 0.0]), unimix=0.2).mean
     tensor([0.9000, 0.1000])
     """
 
+    probs: Parameter = probs_parameter()
+    logits: Parameter = logits_parameter()
+    mask: Parameter = mask_parameter(overridable=True)
+    unimix: Parameter = unimix_parameter(overridable=True)
     _support = constraints.one_hot
+    _log_prob_covers_outside = True
 
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]
@@ -32,16 +43,12 @@ class OneHotCategorical(WeightedChoice):
         probs = self._probs()
         return one_hot(draw_classes(probs, shape, generator), probs)
 
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        is_half = isinstance(given, Tensor) and given.dtype in HALF
-        return self._log_prob(value, _HALF_SLACK[given.dtype] if is_half else _SLACK)
-
-    def _log_prob(self, value: Tensor, slack: float = _SLACK) -> Tensor:
+    def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
         value = value.detach()
         peak, index = value.max(-1)
         flaw = (peak - 1).abs() + (value.abs().sum(-1) - 1).abs()
-        return torch.where(flaw < slack, pick(self._log_probs(), index), flaw.clamp(max=-math.inf))
+        return torch.where(flaw < _SLACK, pick(self._log_probs(), index), flaw.clamp(max=-math.inf))
 
     def _enumerate_support(self) -> Tensor:
         return torch.eye(self._num_events, dtype=self.dtype, device=self._table.device)
@@ -58,8 +65,8 @@ class OneHotCategorical(WeightedChoice):
         return one_hot(probs.argmax(-1), probs)
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return cls(**weights_of(twin), validate_args=vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        return cls(**weights_of(theirs), validate_args=validate_args_of(theirs))
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

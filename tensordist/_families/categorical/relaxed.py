@@ -3,17 +3,14 @@ from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.compiler import is_compiling
 from torch.distributions import Distribution, ExpTransform, Transform, constraints, relaxed_categorical
 from typing_extensions import Self
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.parameterized import Parameterized
+from containers import needs_gradient
+from tensordist._core import Parameter, log_prob_outside, parameter, register_kl, validate_args_of
 from tensordist._core.support import satisfies
-from tensordist._families.categorical.classes import (
+from tensordist._families.categorical._base import (
     CategoricalBase,
-    is_differentiated,
     logits_parameter,
     probs_parameter,
     weights_of,
@@ -38,7 +35,7 @@ class _Concrete(CategoricalBase):
     A class of probability zero drops out: its coordinate is 0, and the density is that of the others.
     """
 
-    temperature: Parameter = parameter(constraints.positive)
+    temperature: Parameter = parameter(constraints.positive, trained=False)
     probs: Parameter = probs_parameter()
     logits: Parameter = logits_parameter()
 
@@ -54,7 +51,7 @@ class _Concrete(CategoricalBase):
         rank = getattr(logits if probs is None else probs, "ndim", None)
         if isinstance(temperature, Tensor) and temperature.ndim == rank and temperature.shape[-1:] == (1,):
             temperature = temperature.squeeze(-1)
-        Parameterized.__init__(self, temperature, probs, logits, validate_args, **options)
+        CategoricalBase.__init__(self, temperature, probs, logits, validate_args, **options)
 
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]
@@ -68,7 +65,7 @@ class _Concrete(CategoricalBase):
     def _tempered(self, log_weights: Tensor, noise: Tensor | float) -> Tensor:
         """The logs of the coordinates, up to a constant. `noise` is minus a Gumbel draw."""
         temperature = self.temperature.unsqueeze(-1)
-        if not is_compiling() and not is_differentiated(temperature):
+        if not needs_gradient(temperature):
             return (log_weights - noise) / temperature
         # Dividing -inf would make the temperature's gradient NaN.
         finite = log_weights.nan_to_num(math.nan, math.inf, 0.0)
@@ -90,7 +87,7 @@ class _Concrete(CategoricalBase):
     def _precise_temperature(self) -> Tensor:
         """In float64, and as one number if the rows share it, since each costs a spectrum of its own."""
         temperature = self.temperature
-        if is_compiling() or is_differentiated(temperature) or any(temperature.stride()):
+        if needs_gradient(temperature) or any(temperature.stride()):
             return temperature.double()
         return temperature[(slice(1),) * temperature.ndim].double()
 
@@ -113,7 +110,7 @@ class _Concrete(CategoricalBase):
         return shifts + (EULER_GAMMA * scale - normaliser).unsqueeze(-1), present
 
     def _to_torch(self) -> Distribution:
-        if self._twin is None:
+        if self._torch_class is None:
             return super()._to_torch()
         temperatures = self.temperature.reshape(-1)
         # Equal numbers may stand in for each other, but not if each is to get its own gradient.
@@ -124,13 +121,13 @@ class _Concrete(CategoricalBase):
                 "pass this one as it is, since it is a torch Distribution"
             )
         weights = {"logits": self.logits} if "logits" in self._data else {"probs": self.probs}
-        twin: Distribution = self._twin(temperatures[0], **weights, validate_args=self._validate)
-        return twin
+        theirs: Distribution = self._torch_class(temperatures[0], **weights, validate_args=self._validate)
+        return theirs
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        inner = getattr(twin, "base_dist", twin)
-        return cls(inner.temperature, **weights_of(inner), validate_args=vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        inner = getattr(theirs, "base_dist", theirs)
+        return cls(inner.temperature, **weights_of(inner), validate_args=validate_args_of(theirs))
 
 
 class ExpRelaxedCategorical(_Concrete):
@@ -143,8 +140,9 @@ class ExpRelaxedCategorical(_Concrete):
     tensor(1.)
     """
 
-    _twin = relaxed_categorical.ExpRelaxedCategorical
+    _torch_class = relaxed_categorical.ExpRelaxedCategorical
     _support = constraints.real_vector
+    _has_density = False
     _log_prob_covers_outside = True
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
@@ -187,6 +185,7 @@ class RelaxedOneHotCategorical(_Concrete):
     """
 
     _support = constraints.simplex
+    _log_prob_covers_outside = True
 
     @property
     def base_dist(self) -> ExpRelaxedCategorical:
@@ -217,33 +216,19 @@ class RelaxedOneHotCategorical(_Concrete):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        scores, stray = self._score_and_stray_mass(class_major(value))
-        return scores.masked_fill(stray.sum(-1) > 0, -math.inf)
-
-    def _score_and_stray_mass(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        """The log density of the classes that are present, and the coordinates of the others."""
-        scores, present = self._score(point.clamp(torch.finfo(point.dtype).tiny, 2).log_())
-        return scores, torch.addcmul(point, point, present, value=-1)
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        # The formula is safe at any value, so there is nothing to substitute.
-        self._check_length(value)
         point = class_major(value)
-        scores, stray = self._score_and_stray_mass(point)
-        # Making stray mass negative lets one check find both faults. Its slack depends on the dtype given.
-        flagged = torch.sub(point, stray.abs(), alpha=2)
-        if given is not value and isinstance(given, Tensor) and given.is_floating_point():
-            flagged = flagged.to(given.dtype)
-        return torch.where(satisfies(self._support, flagged), scores, scores.detach().clamp(max=-math.inf))
+        scores, present = self._score(point.clamp(torch.finfo(point.dtype).tiny, 2).log_())
+        # Making the mass on absent classes negative lets one check find it too.
+        flagged = torch.sub(point, torch.addcmul(point, point, present, value=-1).abs(), alpha=2)
+        return torch.where(satisfies(self._support, flagged), scores, log_prob_outside(scores))
 
     def _score(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         terms, present = self._density_terms(logs)
         return torch.addcmul(terms, logs, present, value=-1).sum(-1).add_(self._log_scale(present)), present
 
-    def _paired_scores(self, other: Any, count: int, generator: Any) -> tuple[bool, Tensor, Tensor]:
-        if isinstance(other, RelaxedOneHotCategorical):  # The logs have the same KL, and do not underflow.
-            return self.base_dist._paired_scores(other.base_dist, count, generator)
-        return super()._paired_scores(other, count, generator)
+    def _kl_terms(self, other: Any) -> list[tuple[Any, Any]] | None:
+        # The logs have the same KL, and do not underflow.
+        return [(self.base_dist, other.base_dist)] if isinstance(other, RelaxedOneHotCategorical) else None
 
     def _entropy(self) -> Tensor:
         means, present = self._mean_of_logs()

@@ -6,11 +6,10 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from containers import MismatchError
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter, setting
-from tensordist._core.broadcasting import compact
-from tensordist._families.categorical.class_index import OrderedClasses
-from tensordist._families.categorical.classes import classes_kl
+from tensordist._core import Parameter, parameter, register_kl, setting, summary
+from tensordist._families.categorical._base import classes_kl
+from tensordist._families.categorical._ordered import OrderedClasses
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.class_tables import draw_classes, pick, search, table_kl
 
 _LOW, _HIGH = -20.0, 20.0
@@ -23,6 +22,16 @@ class _BinsOrAnyTarget(constraints.Constraint):
 
     def check(self, value: Tensor) -> Tensor:
         return value == value
+
+
+class _Increasing(constraints.Constraint):
+    event_dim = 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value.diff() > 0).all(-1) & value.isfinite().all(-1)
+
+    def __repr__(self) -> str:
+        return "'finite and increasing'"
 
 
 class TwoHot(OrderedClasses):
@@ -40,12 +49,18 @@ class TwoHot(OrderedClasses):
     """
 
     logits: Parameter = parameter(constraints.real_vector, 1, computed=True)
-    bins: Parameter = parameter(constraints.real_vector, 1, default=None)
+    bins: Parameter = parameter(
+        constraints.real_vector,
+        1,
+        default=None,
+        requires=_Increasing(),
+        trained=False,
+        pad=lambda d: torch.linspace(-1, 1, d.param_shape[-1]),
+    )
     low: float = setting(default=_LOW, kw_only=True)
     high: float = setting(default=_HIGH, kw_only=True)
     _support = _BinsOrAnyTarget()
-    _log_prob_covers_outside = True
-    has_enumerate_support = True
+    _takes_indices = False
 
     def _check_shapes(self) -> None:
         if self._num_events < 2:
@@ -64,17 +79,9 @@ class TwoHot(OrderedClasses):
                 f"got {low} and {high}; pass bins to place them yourself"
             )
 
-    def _check_values(self) -> None:
-        super()._check_values()
-        if "bins" in self._data:
-            bins = self.bins.detach()
-            self._require(
-                (bins.diff() > 0).all(-1) & bins.isfinite().all(-1), "bins", "'finite and increasing'"
-            )
-
     @property
     def probs(self) -> Tensor:
-        return self._summary("_probs")
+        return summary(self, "_probs")
 
     def _bins(self) -> Tensor:
         """The bins, with no more batch dimensions than they need."""
@@ -88,12 +95,8 @@ class TwoHot(OrderedClasses):
 
     def _derive(self, name: str) -> Any:
         if name == "bins":
-            return self._keep_inside(self._summary("_bins")).expand(self.param_shape)
+            return summary(self, "_bins").nan_to_num(math.nan).expand(self.param_shape)
         return super()._derive(name)
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        limits = torch.finfo(draws.dtype)
-        return draws.clamp(limits.min, limits.max)
 
     def _count_up_to(self, value: Tensor) -> Tensor:
         return search(self._bins().detach(), value.detach(), right=True)

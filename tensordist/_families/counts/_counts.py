@@ -1,44 +1,14 @@
 """What the families of counts share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from tensordist._core import TensorDistribution
-from tensordist._kernels.count_quantiles import rounded_cdf
-from tensordist._kernels.known_equal import known_equal
-from tensordist._kernels.log_probabilities import score_counts
+from tensordist._kernels.broadcast import known_equal
 
 # torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
 _LARGEST_RATE = 2.0**30
-
-
-class Counts(TensorDistribution):
-    """A family writes `_log_tail`, and the four distribution functions follow."""
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        return score_counts(self._log_prob, value, torch.finfo(value.dtype).max)
-
-    def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        """log P(X > count) if `upper`, and otherwise log P(X <= count), in float64."""
-        raise self._lacks("cdf", "the share of samples at or below the value")
-
-    def _cdf(self, value: Tensor) -> Tensor:
-        return rounded_cdf(self._log_tail(value.double(), upper=False), value.dtype)
-
-    def _survival(self, value: Tensor) -> Tensor:
-        return self._log_tail(value.double(), upper=True).exp().to(value.dtype)
-
-    def _log_cdf(self, value: Tensor) -> Tensor:
-        return self._log_tail(value.double(), upper=False).to(value.dtype)
-
-    def _log_survival(self, value: Tensor) -> Tensor:
-        return self._log_tail(value.double(), upper=True).to(value.dtype)
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.clamp(max=torch.finfo(draws.dtype).max)
 
 
 def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:

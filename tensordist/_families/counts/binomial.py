@@ -5,20 +5,19 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import Counts, is_plain_float32, unless_counts_agree
+from tensordist._families.counts._counts import is_plain_float32, unless_counts_agree
 from tensordist._kernels.binomial_sampler import sample_binomial
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.count_masses import binomial_log_mass
 from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
 from tensordist._kernels.count_scores import binomial_score
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
-from tensordist._kernels.log_probabilities import score_counts, weighted_log
+from tensordist._kernels.log_probabilities import weighted_log
 
 
-class Binomial(Counts, Trials):
+class Binomial(Trials):
     """The number of successes in n = `total_count` trials: the mass C(n, k) p**k (1 - p)**(n - k).
 
     >>> tensordist.Binomial(1e7, 0.5).log_prob(5e6)
@@ -45,9 +44,6 @@ class Binomial(Counts, Trials):
         return binomial_log_mass(count, self.total_count - count, *logs, self._given_chances()).to(
             value.dtype
         )
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        return score_counts(self._log_prob, value, self.total_count)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         return binomial_log_tail(count, self.total_count.double(), self._log_odds(wide=True), upper=upper)

@@ -5,15 +5,13 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from containers import needs_gradient
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
-from tensordist._families.counts._counts import Counts
 from tensordist._kernels.count_quantiles import count_quantile, geometric_log_cdf
 from tensordist._kernels.log_probabilities import (
     log_complement,
     log_of,
-    may_need_gradient,
     outcome_divergence,
     outcome_entropy,
     weighted_log,
@@ -21,7 +19,7 @@ from tensordist._kernels.log_probabilities import (
 from tensordist._kernels.near_zero import expm1mx
 
 
-class Geometric(Counts, Trials):
+class Geometric(Trials):
     """The number of failures before the first success: the mass (1 - p)**k p at k = 0, 1, 2, ...
 
     SciPy's `geom` counts the success too.
@@ -46,7 +44,7 @@ class Geometric(Counts, Trials):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
-        if not may_need_gradient(given):
+        if not needs_gradient(given):
             return weighted_log(value, self._log_failure()) + self._log_success()
         # A huge wait times a slope that has underflowed would be inf * 0 in the gradient.
         wide = given.double()

@@ -2,10 +2,9 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import Counts, is_plain_float32, sample_poisson, unless_counts_agree
+from tensordist._families.counts._counts import is_plain_float32, sample_poisson, unless_counts_agree
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.count_masses import negative_binomial_log_mass
 from tensordist._kernels.count_quantiles import count_quantile, negative_binomial_log_tail
@@ -17,7 +16,7 @@ from tensordist._kernels.log_probabilities import weighted_log
 _ONE = Constant(1.0)
 
 
-class NegativeBinomial(Counts, Trials):
+class NegativeBinomial(Trials):
     """The number of successes before r = `total_count` failures: the mass C(k + r - 1, k) p**k (1 - p)**r.
 
     r need not be whole. SciPy's `nbinom` takes 1 - p.

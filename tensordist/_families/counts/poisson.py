@@ -4,10 +4,9 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.binary.bernoulli import Bernoulli
-from tensordist._families.counts._counts import Counts, is_plain_float32, sample_poisson
+from tensordist._families.counts._counts import is_plain_float32, sample_poisson
 from tensordist._families.counts.binomial import Binomial
 from tensordist._kernels.count_masses import poisson_log_mass
 from tensordist._kernels.count_quantiles import count_quantile, poisson_log_tail
@@ -18,7 +17,7 @@ from tensordist._kernels.log_probabilities import log_of, outcome_divergence, ou
 from tensordist._kernels.stirling import deviance
 
 
-class Poisson(Counts):
+class Poisson(TensorDistribution):
     """The mass rate**k exp(-rate) / k! at k = 0, 1, 2, ...
 
     >>> tensordist.Poisson(1e7).log_prob(1e7)

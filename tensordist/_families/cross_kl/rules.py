@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kl_registry import register_kl
-from tensordist._core import TensorDistribution
+from tensordist._core import TensorDistribution, register_kl
 from tensordist._core.support import bounds, interior_point
 from tensordist._families.binary import ContinuousBernoulli
 from tensordist._families.cross_kl.means import LOG_GAP, LOG_MEAN_DECAY, uniform_log_gap

@@ -8,7 +8,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Transform, constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.torch_twins import from_torch
+from tensordist._core.torch_conversion import from_torch
 from tensordist._kernels.near_zero import magnitude
 
 EULER_GAMMA = 0.5772156649015329
@@ -31,13 +31,9 @@ class InverseCDFSampled(TensorDistribution):
         """Standard exponential noise, finite and above 0."""
         return self._open_uniform(shape, generator).log_().neg_()
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        largest = torch.finfo(draws.dtype).max
-        return draws.clamp(-largest, largest)
-
     @property
     def deterministic_sample(self) -> Tensor:
-        return self._keep_inside(super().deterministic_sample)
+        return super().deterministic_sample.nan_to_num(math.nan)  # A mean or median can overflow.
 
 
 class TransformedInTorch(InverseCDFSampled):
@@ -58,7 +54,7 @@ class Symmetric(InverseCDFSampled):
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
     _support = constraints.real
-    _log_prob_covers_outside = True
+    _log_prob_covers_outside = _is_symmetric = True
 
     def _tail_beyond(self, distance: Tensor) -> Tensor:
         """The probability below `loc - distance`, for a distance >= 0."""
@@ -100,8 +96,3 @@ class Symmetric(InverseCDFSampled):
         return self.loc
 
     _mean = _mode = _deterministic_sample = _median
-
-
-def outside_score(value: Tensor) -> Tensor:
-    """-inf, but NaN stays NaN, so that a fault upstream shows."""
-    return value.detach().clamp(max=-math.inf)

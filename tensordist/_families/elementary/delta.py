@@ -4,11 +4,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._families.elementary._base import (
-    outside_score,
-)
+from tensordist._core import Parameter, TensorDistribution, log_prob_outside, parameter, register_kl
 
 
 class Delta(TensorDistribution):
@@ -21,18 +17,19 @@ class Delta(TensorDistribution):
     value: Parameter = parameter(constraints.real)
     _support = constraints.real
     _log_prob_covers_outside = _cdf_covers_ends = True
+    _has_density = False
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return self.value.expand(shape).clone()
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        return torch.where(value == self.value, 0.0, outside_score(value))
+        return torch.where(value == self.value, 0.0, log_prob_outside(value))
 
     def _log_cdf(self, value: Tensor) -> Tensor:
-        return torch.where(value >= self.value, 0.0, outside_score(value))
+        return torch.where(value >= self.value, 0.0, log_prob_outside(value))
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        return torch.where(value < self.value, 0.0, outside_score(value))
+        return torch.where(value < self.value, 0.0, log_prob_outside(value))
 
     def _icdf(self, value: Tensor) -> Tensor:
         return torch.where((value >= 0) & (value <= 1), self.value, math.nan)

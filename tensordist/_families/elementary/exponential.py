@@ -4,10 +4,9 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
 

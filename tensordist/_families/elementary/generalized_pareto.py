@@ -4,9 +4,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.support import HALF
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
 from tensordist._kernels.elementary import ONE
 from tensordist._kernels.elementary_integrals import damped_reciprocal_integral
@@ -18,7 +16,7 @@ from tensordist._kernels.near_zero import (
     magnitude,
     precise_log_ratio,
 )
-from tensordist._kernels.precision import in_float64
+from tensordist._kernels.precision import HALF, in_float64
 
 
 class GeneralizedPareto(InverseCDFSampled):
@@ -68,7 +66,7 @@ class GeneralizedPareto(InverseCDFSampled):
         return self._keep_inside(self._at_hazard(torch.minimum(hazard, most)))
 
     def _keep_inside(self, draws: Tensor) -> Tensor:
-        draws = super()._keep_inside(draws)
+        draws = draws.nan_to_num(math.nan)
         end, last = self._end_and_last()
         if draws.dtype in HALF:  # The support is checked in this dtype, and the score found in float32.
             end = torch.minimum(self._end(), self.float()._end().to(draws.dtype)).detach()

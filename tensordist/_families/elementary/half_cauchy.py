@@ -4,8 +4,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import (
     TransformedInTorch,
 )

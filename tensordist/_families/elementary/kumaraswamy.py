@@ -2,15 +2,13 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
-    outside_score,
 )
-from tensordist._kernels.elementary import least_positive, log1mexp
+from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.elementary_integrals import log_moment_ratio, mean_log_power_gap
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
 from tensordist._kernels.near_zero import expm1mx, log_power_of_zero, precise_log_ratio
@@ -47,15 +45,12 @@ class Kumaraswamy(TransformedInTorch):
         scores = torch.addcmul((a - 1) * log_draws, b - 1, log_complement) + (a.log() + b.log())
         return self._keep_inside(log_draws.exp()), scores
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.clamp(least_positive(draws), 1 - torch.finfo(draws.dtype).eps / 2)
-
     def _log_prob(self, value: Tensor) -> Tensor:
         a, b = compact(self.concentration1), compact(self.concentration0)
         inside = (value > 0) & (value < 1)
         log_value = torch.where(inside, value, 0.5).log()
         kernel = torch.addcmul((a - 1) * log_value, b - 1, log1mexp(self.concentration1 * log_value))
-        upper_edge = torch.where(value == 1, log_power_of_zero(b - 1), outside_score(value))
+        upper_edge = torch.where(value == 1, log_power_of_zero(b - 1), log_prob_outside(value))
         edge = torch.where(value == 0, log_power_of_zero(a - 1), upper_edge)
         return torch.where(inside, kernel, edge) + (a.log() + b.log())
 

@@ -3,11 +3,11 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 
-from kl_registry import register_kl
-from tensordist._core.broadcasting import compact
+from tensordist._core import register_kl
 from tensordist._families.elementary._base import (
     Symmetric,
 )
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.near_zero import (
     expm1mx,
     magnitude,

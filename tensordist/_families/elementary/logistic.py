@@ -4,11 +4,11 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.nn.functional import logsigmoid
 
-from kl_registry import register_kl
-from tensordist._core.broadcasting import compact
+from tensordist._core import register_kl
 from tensordist._families.elementary._base import (
     Symmetric,
 )
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary_integrals import (
     mean_logistic_distance,
 )

@@ -4,10 +4,10 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.broadcasting import compact
-from tensordist._families.elementary._base import outside_score
+from tensordist._core import Parameter, TensorDistribution, finite, log_prob_outside, parameter, register_kl
+from tensordist._kernels.broadcast import compact
+
+_BOUND = constraints.dependent(is_discrete=False, event_dim=0)
 
 
 class Uniform(TensorDistribution):
@@ -17,18 +17,13 @@ class Uniform(TensorDistribution):
     tensor(0.2500)
     """
 
-    low: Parameter = parameter(constraints.dependent(is_discrete=False, event_dim=0))
-    high: Parameter = parameter(constraints.dependent(is_discrete=False, event_dim=0))
+    low: Parameter = parameter(_BOUND, requires=finite, trained=True)
+    high: Parameter = parameter(_BOUND, requires=finite, above="low", trained=True)
     _log_prob_covers_outside = True
 
     @property
     def _support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high)
-
-    def _check_values(self) -> None:
-        self._require(self.low.isfinite(), "low", "-inf < low < inf")
-        self._require(self.high.isfinite(), "high", "-inf < high < inf")
-        self._require(self.low < self.high, "low", "low < high")
 
     def _width(self) -> Tensor:
         return self.high - self.low
@@ -39,7 +34,7 @@ class Uniform(TensorDistribution):
     def _log_prob(self, value: Tensor) -> Tensor:
         low, high = compact(self.low), compact(self.high)
         inside = value.clamp(self.low, self.high) == value
-        return torch.where(inside, -(high - low).log(), outside_score(value))
+        return torch.where(inside, -(high - low).log(), log_prob_outside(value))
 
     def _cdf(self, value: Tensor) -> Tensor:
         return (value - self.low) / self._width()

@@ -4,16 +4,13 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import (
     EULER_GAMMA,
     TransformedInTorch,
-    outside_score,
 )
 from tensordist._families.elementary.gumbel import gumbel_divergence
-from tensordist._kernels.elementary import least_positive
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary_integrals import (
     log_moment_ratio,
 )
@@ -52,15 +49,12 @@ class Weibull(TransformedInTorch):
         growth = self._exponential(shape, generator).log() / self.concentration
         return self._keep_inside(self.scale * growth.clamp(max=largest_exponent(growth)).exp())
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.clamp(least_positive(draws), torch.finfo(draws.dtype).max)
-
     def _log_prob(self, value: Tensor) -> Tensor:
         concentration, scale = compact(self.concentration), compact(self.scale)
         inside, power = (value > 0) & (value < math.inf), concentration - 1
         growth = precise_log_ratio(torch.where(inside, value, self.scale), scale)
         kernel = power * growth + log_survival_at_log_hazard(concentration * growth)
-        edge = torch.where(value == 0, log_power_of_zero(power), outside_score(value))
+        edge = torch.where(value == 0, log_power_of_zero(power), log_prob_outside(value))
         return torch.where(inside, kernel, edge) + (concentration.log() - scale.log())
 
     def _log_cdf(self, value: Tensor) -> Tensor:

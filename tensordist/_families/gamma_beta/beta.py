@@ -5,17 +5,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gamma_beta._base import (
-    TailFamily,
-    clamp_keeping_gradient,
     log_gamma_ratio,
     wide,
 )
 from tensordist._families.gamma_beta.gamma import Gamma
-from tensordist._kernels.elementary import ONE, ZERO, least_positive
+from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import ONE, ZERO
 from tensordist._kernels.gamma_forms import (
     beta_score_of_logs,
     dirichlet_divergence,
@@ -29,7 +26,7 @@ from tensordist._kernels.gamma_forms import (
 from tensordist._kernels.regularised import betaincinv, log_betainc, log_betaincc
 
 
-class Beta(TailFamily):
+class Beta(TensorDistribution):
     """The density that is proportional to x**(concentration1 - 1) * (1 - x)**(concentration0 - 1).
 
     Draws are strictly between 0 and 1. `rsample_and_log_prob` scores them before they are rounded, so it is
@@ -52,9 +49,6 @@ class Beta(TailFamily):
         logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
         scores = self._score_of_logs(logsigmoid(logits), logsigmoid(-logits))
         return self._keep_inside(logits.sigmoid().to(self.dtype)), scores.to(self.dtype)
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return clamp_keeping_gradient(draws, least_positive(draws), 1 - torch.finfo(draws.dtype).eps / 2)
 
     def _score_of_logs(self, log_x: Tensor, log_complement: Tensor) -> Tensor:
         return beta_score_of_logs(wide(self.concentration1), wide(self.concentration0), log_x, log_complement)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from tensordist._core.declarations import Declaration, Parameter, parameter
+from tensordist._core import Parameter, parameter
+from tensordist._core.declarations import Declaration
 from tensordist._families.gamma_beta.gamma import Gamma
 
 
@@ -16,7 +17,7 @@ class Chi2(Gamma):
     """
 
     _declared: ClassVar[dict[str, Declaration]] = {}  # Gamma's parameters are derived here.
-    df: Parameter = parameter(constraints.positive)
+    df: Parameter = parameter(constraints.positive, pad=2)
 
     if TYPE_CHECKING:
 

@@ -1,16 +1,14 @@
 import math
-from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import pad
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._core.support import is_off_simplex
-from tensordist._families.gamma_beta._base import PositiveFamily, spread, wide
+from tensordist._families.gamma_beta._base import spread, wide
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.gamma_forms import (
     dirichlet_divergence,
     dirichlet_entropy,
@@ -21,7 +19,7 @@ from tensordist._kernels.gamma_forms import (
 from tensordist._kernels.gamma_sampler import sample_gamma_factors
 
 
-class Dirichlet(PositiveFamily):
+class Dirichlet(TensorDistribution):
     """The density on the simplex that is proportional to the product of x[i]**(concentration[i] - 1).
 
     `rsample_and_log_prob` scores draws before they are rounded, so it is exact where a small concentration
@@ -33,6 +31,7 @@ class Dirichlet(PositiveFamily):
 
     concentration: Parameter = parameter(constraints.independent(constraints.positive, 1), event_rank=1)
     _support = constraints.simplex
+    _log_prob_covers_outside = True
 
     def _check_shapes(self) -> None:
         if self.concentration.shape[-1] == 0:
@@ -62,14 +61,8 @@ class Dirichlet(PositiveFamily):
         # Off the simplex this is flat to first order, so the rounding of a value's sum is not scaled up.
         a = self.concentration.double()
         terms = gamma_score_less_peak(a, a.sum(-1, keepdim=True) / a, value)
-        return terms.sum(-1).type_as(value).add_(_log_normaliser(compact(self.concentration, 1)))
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
-        # The formula is safe at any value, so there is nothing to substitute.
-        return self._log_prob(value).masked_fill_(
-            is_off_simplex(given if isinstance(given, Tensor) and given.is_floating_point() else value),
-            -math.inf,
-        )
+        log_probs = terms.sum(-1).type_as(value).add_(_log_normaliser(compact(self.concentration, 1)))
+        return log_probs.masked_fill_(is_off_simplex(value), -math.inf)
 
     def _mean(self) -> Tensor:
         return self.concentration / self.concentration.sum(-1, keepdim=True)

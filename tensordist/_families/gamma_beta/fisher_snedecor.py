@@ -4,15 +4,12 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gamma_beta._base import (
-    PositiveFamily,
-    TailFamily,
     capped_exp,
     log_gamma_ratio,
 )
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import ONE_HALF
 from tensordist._kernels.gamma_forms import fisher_fall_at, log_beta_peak, mean_log_ratio
@@ -21,7 +18,7 @@ from tensordist._kernels.incomplete_inverse import beta_quantile_logit
 from tensordist._kernels.ratio_divergences import fisher_divergence
 
 
-class FisherSnedecor(PositiveFamily, TailFamily):
+class FisherSnedecor(TensorDistribution):
     """The F law: that of (Chi2(df1) / df1) / (Chi2(df2) / df2).
 
     `deterministic_sample` is the mean where that is finite, and otherwise 1.

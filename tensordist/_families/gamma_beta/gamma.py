@@ -4,16 +4,15 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
-from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, spread, wide
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
+from tensordist._families.gamma_beta._base import spread, wide
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import ZERO
 from tensordist._kernels.gamma_forms import gamma_divergence, gamma_score_less_peak, log_peak, mean_log_ratio
 from tensordist._kernels.regularised import gammaincinv, log_gammainc, log_gammaincc
 
 
-class Gamma(PositiveFamily, TailFamily):
+class Gamma(TensorDistribution):
     """The density rate**concentration * x**(concentration - 1) * exp(-rate * x) / Γ(concentration).
 
     >>> tensordist.Gamma(2.0, 1.0).icdf(0.5)

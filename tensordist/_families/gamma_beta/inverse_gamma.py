@@ -5,17 +5,17 @@ from torch import Generator, Size, Tensor
 from torch.distributions import PowerTransform, Transform, constraints
 
 from kl_registry import kl_divergence, register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
-from tensordist._families.gamma_beta._base import PositiveFamily, TailFamily, capped_exp, spread, wide
+from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._families.gamma_beta._base import capped_exp, spread, wide
 from tensordist._families.gamma_beta.gamma import Gamma
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.gamma_forms import fall, log_peak, mean_log_ratio
 from tensordist._kernels.gamma_sampler import sample_log_gamma
 from tensordist._kernels.incomplete_inverse import gamma_quantile_log_ratio
 from tensordist._kernels.regularised import log_gammainc, log_gammaincc
 
 
-class InverseGamma(PositiveFamily, TailFamily):
+class InverseGamma(TensorDistribution):
     """The reciprocal of a Gamma(concentration, rate) variable.
 
     `deterministic_sample` is the mean where that is finite, and otherwise the mode.

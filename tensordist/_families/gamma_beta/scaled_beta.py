@@ -6,22 +6,19 @@ from torch.distributions import AffineTransform, Distribution, TransformedDistri
 from torch.nn.functional import logsigmoid
 
 from kl_registry import kl_divergence, register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, TensorDistribution, finite, parameter
 from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gamma_beta._base import (
-    TailFamily,
-    clamp_keeping_gradient,
     log_gamma_ratio,
 )
 from tensordist._families.gamma_beta.beta import Beta
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import least_positive
 from tensordist._kernels.incomplete_inverse import beta_quantile_logit
 from tensordist._kernels.ratio_divergences import nested_beta_divergence
 from tensordist._kernels.regularised import log_betainc, log_betaincc
 
 
-class ScaledBeta(TailFamily):
+class ScaledBeta(TensorDistribution):
     """`low + (high - low) * x` for x ~ Beta(concentration1, concentration0): a policy over bounded actions.
 
     Draws are strictly inside, and a stored action exactly on a bound scores as the nearest float inside.
@@ -34,18 +31,12 @@ class ScaledBeta(TailFamily):
 
     concentration1: Parameter = parameter(constraints.positive)
     concentration0: Parameter = parameter(constraints.positive)
-    low: Parameter = parameter(constraints.real, default=-1.0)
-    high: Parameter = parameter(constraints.real, default=1.0)
+    low: Parameter = parameter(constraints.real, default=-1.0, requires=finite, trained=False)
+    high: Parameter = parameter(constraints.real, default=1.0, requires=finite, above="low", trained=False)
 
     @property
     def _support(self) -> Any:
         return constraints.interval(self.low, self.high)
-
-    def _check_values(self) -> None:
-        super()._check_values()
-        self._require(self.low.isfinite(), "low", "-inf < low < inf")
-        self._require(self.high.isfinite(), "high", "-inf < high < inf")
-        self._require(self.low < self.high, "low", "low < high")
 
     def _unit(self) -> Beta:
         """The law before scaling, in float64."""
@@ -72,12 +63,6 @@ class ScaledBeta(TailFamily):
         logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
         scores = self._unit()._score_of_logs(logsigmoid(logits), logsigmoid(-logits)) - self._width().log()
         return self._keep_inside(self._at_logit(logits)), scores.to(self.dtype)
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        low, high = self.low.detach(), self.high.detach()
-        least = least_positive(draws)  # Next to a bound of 0, a score's gradient would overflow.
-        inner_low, inner_high = self._inner_bounds()
-        return clamp_keeping_gradient(draws, inner_low.maximum(low + least), inner_high.minimum(high - least))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         low, high, point = self.low, self.high, value.double()

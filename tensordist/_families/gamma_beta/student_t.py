@@ -4,10 +4,9 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
-from tensordist._families.gamma_beta._base import TailFamily, capped_exp, spread, wide
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
+from tensordist._families.gamma_beta._base import capped_exp, spread, wide
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import ONE_HALF
 from tensordist._kernels.gamma_forms import log_student_peak, mean_log_ratio
@@ -20,7 +19,7 @@ from tensordist._kernels.ratio_divergences import student_divergence
 _LARGEST_DF = 1e30
 
 
-class StudentT(TailFamily):
+class StudentT(TensorDistribution):
     """The density that is proportional to (1 + z**2 / df)**(-(df + 1) / 2), with z = (x - loc) / scale.
 
     An infinite `df` gives the Normal.
@@ -29,11 +28,11 @@ class StudentT(TailFamily):
     tensor(0.8045)
     """
 
-    df: Parameter = parameter(constraints.positive)
+    df: Parameter = parameter(constraints.positive, pad=2)
     loc: Parameter = parameter(constraints.real, default=0.0)
     scale: Parameter = parameter(constraints.positive, default=1.0)
     _support = constraints.real
-    _log_prob_covers_outside = True
+    _log_prob_covers_outside = _is_symmetric = True
 
     def _half_df(self) -> Tensor:
         return wide(self.df).clamp_max(_LARGEST_DF) * 0.5
@@ -46,10 +45,6 @@ class StudentT(TailFamily):
         log_precision = sample_log_gamma(spread(h, shape), generator) - h.log()
         log_distance = torch.add(wide(self.scale).log(), log_precision, alpha=-0.5) + noise.abs().log()
         return self._keep_inside(torch.addcmul(self.loc, noise.sign(), capped_exp(log_distance, noise.dtype)))
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        largest = torch.finfo(draws.dtype).max
-        return draws.clamp(-largest, largest)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         df, scale = compact(self.df).clamp_max(_LARGEST_DF), compact(self.scale)

@@ -13,6 +13,8 @@ from tensordist._kernels.normal import normal_cdf, normal_icdf, normal_log_cdf
 class WarpedNormal(TensorDistribution):
     """The law of `_warp(U)` for U ~ Normal(loc, scale), where `_warp` never falls and `_unwarp` undoes it."""
 
+    _is_location_scale = False
+
     if TYPE_CHECKING:
 
         @property

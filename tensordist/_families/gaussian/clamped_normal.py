@@ -4,9 +4,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._families._interval import OnInterval
+from tensordist._core import IntervalWithAtoms, Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.clamped_normal import (
@@ -18,7 +16,7 @@ from tensordist._kernels.clamped_normal import (
 from tensordist._kernels.normal import normal_icdf, normal_log_cdf, normal_log_density
 
 
-class ClampedNormal(WarpedNormal, OnInterval):
+class ClampedNormal(WarpedNormal):
     """The law of clamp(U, low, high) for U ~ Normal(loc, scale), which DrQ and Dreamer call truncated.
 
     `TruncatedNormal` spreads the mass beyond the bounds over the interval; this puts it on the bounds. So
@@ -36,9 +34,14 @@ class ClampedNormal(WarpedNormal, OnInterval):
 
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
-    low: Parameter = parameter(constraints.real, default=-1.0)
-    high: Parameter = parameter(constraints.real, default=1.0)
+    low: Parameter = parameter(constraints.real, default=-1.0, trained=False)
+    high: Parameter = parameter(constraints.real, default=1.0, above="low", trained=False)
     _log_prob_covers_outside = _cdf_covers_ends = True
+
+    @property
+    def _support(self) -> IntervalWithAtoms:
+        low, high = self.low, self.high
+        return IntervalWithAtoms(low, high, atoms=(low, high))
 
     def _warp(self, u: Tensor) -> Tensor:
         return u.clamp(self.low, self.high)

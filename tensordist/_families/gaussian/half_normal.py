@@ -4,10 +4,9 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import AbsTransform, Transform, constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.normal import (
     SQRT_HALF,
     normal_entropy,

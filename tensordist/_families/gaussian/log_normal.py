@@ -2,10 +2,9 @@ import torch
 from torch import Tensor
 from torch.distributions import ExpTransform, Transform, constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.normal import normal_divergence, normal_entropy, normal_log_density
 from tensordist._kernels.warped_normal import finite_exponent, log_normal_stddev
 
@@ -33,10 +32,6 @@ class LogNormal(WarpedNormal):
 
     def _unwarp(self, value: Tensor) -> Tensor:
         return value.log()
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        limits = torch.finfo(draws.dtype)
-        return draws.clamp(limits.tiny * limits.eps, limits.max)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         u, scale = value.log(), compact(self.scale)

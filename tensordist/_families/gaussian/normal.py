@@ -2,9 +2,8 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.normal import (
     normal_cdf,
     normal_divergence,
@@ -25,7 +24,7 @@ class Normal(TensorDistribution):
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
     _support = constraints.real
-    _log_prob_covers_outside = True
+    _log_prob_covers_outside = _is_symmetric = True
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return torch.addcmul(self.loc, self._normal(shape, generator), self.scale)

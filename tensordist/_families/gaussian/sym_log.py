@@ -1,10 +1,9 @@
 from torch import Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.log_hazard import largest_growth
 from tensordist._kernels.normal import folded_mean, normal_divergence, normal_entropy, normal_log_density

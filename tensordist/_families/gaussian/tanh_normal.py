@@ -6,15 +6,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import softplus
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
-from tensordist._core.support import HALF
+from tensordist._core import Parameter, finite, parameter, register_kl
 from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, Constant
 from tensordist._kernels.normal import normal_divergence, normal_log_density
+from tensordist._kernels.precision import HALF
 from tensordist._kernels.tanh_normal import (
     stretched_tanh,
     tanh_normal_entropy,
@@ -26,12 +25,6 @@ from tensordist._kernels.tanh_normal_divergence import nested_divergence
 
 _UNIT_INTERVAL = constraints.interval(-1.0, 1.0)
 _SCORE_OFFSET = Constant(-HALF_LOG_TWO_PI - math.log(4))
-
-
-def _next_float(start: Tensor, toward: Tensor) -> Tensor:
-    """`nextafter`, with a slope of 1 in `start`, so that a saturated draw moves with its bound."""
-    fixed = start.detach()
-    return fixed.nextafter(toward.detach()) + (start - fixed)
 
 
 class TanhNormal(WarpedNormal):
@@ -49,16 +42,9 @@ class TanhNormal(WarpedNormal):
 
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
-    low: Parameter = parameter(constraints.real, default=-1.0)
-    high: Parameter = parameter(constraints.real, default=1.0)
+    low: Parameter = parameter(constraints.real, default=-1.0, requires=finite, trained=False)
+    high: Parameter = parameter(constraints.real, default=1.0, requires=finite, above="low", trained=False)
     _log_prob_covers_outside = True
-
-    def _check_values(self) -> None:
-        super()._check_values()
-        if self._has_bounds():
-            self._require(self.low.isfinite(), "low", "low > -inf")
-            self._require(self.high.isfinite(), "high", "high < inf")
-            self._require(self.low < self.high, "low", "low < high")
 
     def _has_bounds(self) -> bool:
         """False for the default bounds, which are not stored and need no arithmetic."""
@@ -74,13 +60,6 @@ class TanhNormal(WarpedNormal):
     @property
     def _support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high) if self._has_bounds() else _UNIT_INTERVAL
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        if not self._has_bounds():
-            edge = 1 - torch.finfo(draws.dtype).eps / 2
-            return draws.clamp(-edge, edge)
-        low, high = (bound.to(draws.dtype) for bound in self._bounds())
-        return draws.clamp(_next_float(low, high), _next_float(high, low))
 
     def _warp(self, u: Tensor) -> Tensor:
         if not self._has_bounds():

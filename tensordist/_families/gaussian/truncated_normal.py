@@ -1,17 +1,14 @@
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import softplus
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
-from tensordist._families._interval import OnInterval
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.elementary.uniform import Uniform
 from tensordist._families.gaussian.normal import Normal
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.truncated_normal import Truncation
 from tensordist._kernels.truncated_normal_integrals import (
@@ -24,7 +21,7 @@ from tensordist._kernels.truncated_normal_integrals import (
 )
 
 
-class TruncatedNormal(OnInterval):
+class TruncatedNormal(TensorDistribution):
     """Normal(loc, scale) given that it lies in [low, high]: its density there, divided by its mass there.
 
     A bound may be infinite, and the interval may be narrow or far from `loc`. Draws are differentiable in
@@ -36,9 +33,14 @@ class TruncatedNormal(OnInterval):
 
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
-    low: Parameter = parameter(constraints.real)
-    high: Parameter = parameter(constraints.real)
+    low: Parameter = parameter(constraints.real, trained=False)
+    high: Parameter = parameter(constraints.real, above="low", trained=False)
     _log_prob_covers_outside = _cdf_covers_ends = True
+    _is_location_scale = False
+
+    @property
+    def _support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
 
     def _law(self) -> Parameters:
         return Parameters(self.loc, self.scale, self.low, self.high)
@@ -57,10 +59,6 @@ class TruncatedNormal(OnInterval):
         truncation = self._truncation()
         draws = truncation.draw(self._uniform(shape, generator))
         return draws, truncation.log_density(draws)
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        largest = torch.finfo(draws.dtype).max
-        return draws.clamp(-largest, largest)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return self._truncation().log_density(value)

@@ -2,10 +2,10 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.broadcasting import compact
+from containers import is_readable
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._kernels import von_mises as circle
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 
 
@@ -28,7 +28,7 @@ class VonMises(TensorDistribution):
     _cdf_covers_ends = True
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        may_stop_early = self.loc.is_cpu and self._readable()  # Only on the CPU is it free to look.
+        may_stop_early = self.loc.is_cpu and is_readable(self.loc)  # Only on the CPU is it free to look.
         offsets = circle.draw(
             compact(self.concentration), lambda: self._uniform(shape, generator), may_stop_early
         )

@@ -7,13 +7,14 @@ import torch
 from torch import Size, Tensor
 from torch.distributions import constraints
 
+from tensordist._core import TensorDistribution
 from tensordist._families.gaussian.normal import Normal
 from tensordist._families.multivariate._covariances import Covariance, Diagonal
-from tensordist._families.multivariate._sharing import SharesMatrices, once_per_matrix
+from tensordist._families.multivariate._sharing import once_per_matrix
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 
 
-class GaussianVector(SharesMatrices):
+class GaussianVector(TensorDistribution):
     """A family whose first parameter is the vector `loc`."""
 
     _support = constraints.real_vector

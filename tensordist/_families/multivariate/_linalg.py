@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from tensordist._families.multivariate._sharing import distinct_rows, hides_gradients, needs_gradient
+from containers import is_traced, needs_gradient, unbroadcast
 
 
 def diagonal(matrix: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def identity_like(matrix: Tensor) -> Tensor:
 
 def _factor_or_nan(matrix: Tensor) -> Tensor:
     tril, failure = torch.linalg.cholesky_ex(matrix)
-    if tril.requires_grad or hides_gradients():
+    if needs_gradient(tril):
         return cast(Tensor, tril.masked_fill(failure.bool()[..., None, None], math.nan))
     diagonal(tril).masked_fill_(failure.bool().unsqueeze(-1), math.nan)
     return cast(Tensor, tril)
@@ -31,7 +31,7 @@ class _SharedCholesky(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, matrix: Tensor, from_last: bool) -> Tensor:
-        tril = cholesky(distinct_rows(matrix.detach(), 2), from_last).expand(matrix.shape)
+        tril = cholesky(unbroadcast(matrix.detach(), 2), from_last).expand(matrix.shape)
         ctx.from_last = from_last
         ctx.save_for_backward(tril)
         return tril
@@ -48,7 +48,12 @@ class _SharedCholesky(torch.autograd.Function):
 
 def cholesky(matrix: Tensor, from_last: bool = False) -> Tensor:
     """The lower factor, with a NaN diagonal if there is none. `from_last` reverses the coordinates."""
-    if not hides_gradients() and needs_gradient(matrix) and distinct_rows(matrix, 2) is not matrix:
+    if (
+        not is_traced()
+        and matrix.requires_grad
+        and torch.is_grad_enabled()
+        and unbroadcast(matrix, 2) is not matrix
+    ):
         return cast(Tensor, _SharedCholesky.apply(matrix, from_last))  # type: ignore[no-untyped-call]
     return _factor_or_nan(matrix.flip(-2, -1) if from_last else matrix)
 
@@ -103,7 +108,7 @@ def factor_if_definite(matrix: Tensor) -> tuple[Tensor, Tensor]:
     # The tolerance of `constraints.symmetric`, whose own check reads values on the host.
     is_symmetric = ((plain - plain.mT).abs() - 1e-5 * plain.abs()).amax((-2, -1)) <= 1e-6
     inside = is_symmetric & (failure == 0)
-    if needs_gradient(matrix) or hides_gradients():  # A failed factorisation would send NaN backwards.
+    if needs_gradient(matrix):  # A failed factorisation would send NaN backwards.
         return inside, cholesky(torch.where(inside[..., None, None], matrix, identity_like(matrix)))
     return inside, torch.where(inside[..., None, None], tril, identity_like(matrix))
 

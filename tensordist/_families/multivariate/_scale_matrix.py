@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from containers import MismatchError
-from tensordist._core.support import HALF
+from tensordist._core import TensorDistribution
 from tensordist._families.multivariate._covariances import Dense, Precision
 from tensordist._families.multivariate._linalg import cholesky, invert_tril
-from tensordist._families.multivariate._sharing import SharesMatrices, once_per_matrix
+from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist._kernels.precision import HALF
 
 
-class ScaleMatrix(SharesMatrices):
+class ScaleMatrix(TensorDistribution):
     """A family that declares one parameter of its own, and then the three forms."""
 
     def _given(self) -> tuple[str, Tensor]:

@@ -8,39 +8,10 @@ import torch
 from torch import Size, Tensor
 from torch.compiler import is_compiling
 
+from containers import is_traced, unbroadcast
 from tensordist._core import TensorDistribution
-from tensordist._core.parameterized import Parameterized
-from tensordist._core.support import satisfies
 
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
-
-
-def distinct_rows(leaf: Tensor, event_rank: int) -> Tensor:
-    """`leaf` with broadcast batch dimensions cut to size 1. A gradient would land on those rows alone."""
-    for axis in range(leaf.ndim - event_rank):
-        if leaf.stride(axis) == 0 and leaf.shape[axis] > 1:
-            leaf = leaf.narrow(axis, 0, 1)
-    return leaf
-
-
-class SharesMatrices(TensorDistribution):
-    """A family that validates a shared matrix once."""
-
-    def _check_values(self) -> None:
-        for name, leaf in self._data.items():
-            declared = self._declared[name]
-            if leaf.numel():
-                holds = satisfies(declared.accepts, distinct_rows(leaf.detach(), declared.event_rank))
-                self._require(holds, name, declared.accepts)
-
-
-def needs_gradient(leaf: Tensor) -> bool:
-    return leaf.requires_grad and torch.is_grad_enabled()
-
-
-def hides_gradients() -> bool:
-    """Under `vmap` a tensor does not say whether it needs a gradient, so no row may be left out."""
-    return torch._C._are_functorch_transforms_active()
 
 
 class _EvenShares(torch.autograd.Function):
@@ -75,14 +46,14 @@ def _with_summed_gradient(leaf: Tensor, rows: Tensor) -> Tensor | None:
 
 def _leaves(operands: Sequence[Any]) -> Iterator[Tensor]:
     for operand in operands:
-        if isinstance(operand, Parameterized):
+        if isinstance(operand, TensorDistribution):
             yield from operand._data.values()
         elif isinstance(operand, Tensor):
             yield operand
 
 
 def _rebuilt(operand: Any, leaves: Iterator[Tensor]) -> Any:
-    if isinstance(operand, Parameterized):
+    if isinstance(operand, TensorDistribution):
         return operand._new({name: next(leaves) for name in operand._data}, operand._shape)
     return next(leaves) if isinstance(operand, Tensor) else operand
 
@@ -123,15 +94,15 @@ class _RowGradients(torch.autograd.Function):
         return None, None, *[next(found) if needed else None for needed in wanted]
 
 
-def _without_repeats(distribution: Parameterized, bypassed: list[Tensor]) -> Parameterized:
+def _without_repeats(distribution: TensorDistribution, bypassed: list[Tensor]) -> TensorDistribution:
     """Cut back each leaf but the first, which has the shape. `bypassed` gets those with gradients."""
     data, changed = dict(distribution._data), False
     for name in list(data)[1:]:
         leaf = data[name]
-        rows = distinct_rows(leaf, max(distribution._declared[name].event_rank, 1))
+        rows = unbroadcast(leaf, max(distribution._declared[name].event_rank, 1))
         if rows is leaf:
             continue
-        if needs_gradient(leaf):
+        if leaf.requires_grad and torch.is_grad_enabled():
             if (summed := _with_summed_gradient(leaf, rows)) is None:
                 continue
             rows = summed
@@ -154,11 +125,11 @@ def once_per_matrix(formula: Formula) -> Formula:
         return on_distinct_rows(*operands)
 
     def on_distinct_rows(*operands: Any) -> Tensor:
-        if hides_gradients():
+        if is_traced() and not is_compiling():  # A tensor does not say whether its rows need gradients.
             return formula(*operands)
         bypassed: list[Tensor] = []
         result = formula(
-            *[_without_repeats(x, bypassed) if isinstance(x, Parameterized) else x for x in operands]
+            *[_without_repeats(x, bypassed) if isinstance(x, TensorDistribution) else x for x in operands]
         )
         if not bypassed or not result.requires_grad:
             return result

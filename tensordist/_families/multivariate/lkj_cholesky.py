@@ -6,10 +6,9 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter, setting
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, TensorDistribution, parameter, register_kl, setting, validate_args_of
 from tensordist._families.multivariate._linalg import diagonal
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO
 from tensordist._kernels.gamma_forms import dirichlet_divergence, log_peak
 from tensordist._kernels.gamma_sampler import sample_gamma_factors
@@ -38,6 +37,7 @@ class LKJCholesky(TensorDistribution):
     matrix_size: int = setting()
     concentration: Parameter = parameter(constraints.positive, default=1.0)
     _support = constraints.corr_cholesky
+    _log_prob_covers_outside = True
 
     def __init__(
         self, dim: int, concentration: Tensor | float = 1.0, validate_args: bool | None = None, **options: Any
@@ -78,16 +78,9 @@ class LKJCholesky(TensorDistribution):
         rows = rows + torch.constant_pad_nd(heights, (1, 0), 1.0).diag_embed()
         return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True)  # type: ignore[no-any-return]
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return draws.diagonal_scatter(diagonal(draws).clamp(min=torch.finfo(draws.dtype).tiny), 0, -2, -1)
-
     def _log_prob(self, value: Tensor) -> Tensor:
-        return self._score(diagonal(value), value.tril(-1).square().sum(-1))
-
-    def _log_prob_anywhere(self, value: Tensor, given: Any) -> Tensor:
         # The support's own check, from the sums that the score needs anyway.
-        rounding = given.dtype if isinstance(given, Tensor) and given.is_floating_point() else value.dtype
-        slack = 10 * value.shape[-1] * torch.finfo(rounding).eps
+        slack = 10 * value.shape[-1] * torch.finfo(value.dtype).eps
         bounded = value.clamp(-2 - slack, 2 + slack)
         heights, rest = diagonal(bounded), bounded.tril(-1).square().sum(-1)
         misfit = torch.addcmul(rest, heights, heights).detach().sqrt_().sub_(ONE.like(value)).abs_()
@@ -154,8 +147,8 @@ class LKJCholesky(TensorDistribution):
         return torch.distributions.LKJCholesky(self.matrix_size, self.concentration, self._validate)
 
     @classmethod
-    def _from_torch(cls, twin: Any) -> Self:
-        return cls(twin.dim, twin.concentration, vars(twin).get("_validate_args"))
+    def _from_torch(cls, theirs: Any) -> Self:
+        return cls(theirs.dim, theirs.concentration, validate_args_of(theirs))
 
 
 def _log_normaliser(a: Tensor, b: Tensor) -> Tensor:

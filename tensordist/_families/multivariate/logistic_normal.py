@@ -29,6 +29,7 @@ class LogisticNormal(TensorDistribution):
     loc: Parameter = parameter(constraints.real, 1)
     scale: Parameter = parameter(constraints.positive, 1)
     _support = constraints.simplex
+    _is_location_scale = False
 
     def __init__(
         self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None, **options: Any
@@ -72,11 +73,6 @@ class LogisticNormal(TensorDistribution):
         noise = self._normal(shape + self.loc.shape[-1:], generator)
         log_parts = self._log_parts(noise)
         return self._keep_inside(log_parts.exp()), self._score(noise, log_parts)
-
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        kind = torch.finfo(draws.dtype)
-        # The smallest normal float16 is so large that a thousand of them would add 0.06 to the sum.
-        return draws.clamp(min=kind.tiny * kind.eps if draws.dtype is torch.float16 else kind.tiny)
 
     def _score(self, noise: Tensor, log_parts: Tensor) -> Tensor:
         of_normals = torch.addcmul(-HALF_LOG_TWO_PI - self.scale.log(), noise, noise, value=-0.5)

@@ -2,8 +2,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
 from tensordist._families.multivariate._covariances import LowRank
 from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl

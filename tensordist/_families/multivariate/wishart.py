@@ -5,9 +5,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from kl_registry import register_kl
-from tensordist._core import Parameter, parameter
-from tensordist._core.broadcasting import compact
+from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.multivariate._linalg import (
     diagonal,
     factor_if_definite,
@@ -18,6 +16,7 @@ from tensordist._families.multivariate._linalg import (
 )
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.gamma_forms import gamma_divergence
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
@@ -35,7 +34,11 @@ class Wishart(ScaleMatrix):
             [0., 3.]])
     """
 
-    df: Parameter = parameter(constraints.positive)
+    df: Parameter = parameter(
+        constraints.positive,
+        requires=lambda d: constraints.greater_than(d.event_shape[-1] - 1),
+        pad=lambda d: d.event_shape[-1] + 2,
+    )
     covariance_matrix: Parameter = parameter(
         constraints.positive_definite, 2, default=None, form_of="scale_tril"
     )
@@ -48,11 +51,6 @@ class Wishart(ScaleMatrix):
 
     def _family_event_shape(self) -> Size:
         return self._given()[1].shape[-2:]
-
-    def _check_values(self) -> None:
-        size = self._family_event_shape()[0]
-        self._require(self.df > size - 1, "df", f"df > {size - 1}, the matrix size less one")
-        super()._check_values()
 
     def _concentrations(self) -> tuple[Tensor, Tensor]:
         """i / 2, and the concentration (df - i) / 2 of the gamma variable T[i, i]**2 / 2."""

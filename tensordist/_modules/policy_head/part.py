@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Size, Tensor, nn
 
-from containers import Path, describe
-from tensordist._core.parameterized import values_are_readable
+from containers import Path, describe, is_readable
 
 
 class Part(nn.Module):
@@ -70,7 +69,7 @@ class Part(nn.Module):
                 f"{self.name} takes a mask whose shape ends with {tuple(like.shape[ndim:])} and broadcasts to "
                 f"{tuple(like.shape)}, got {tuple(mask.shape)}"
             )
-        if mask.dtype is not torch.bool and values_are_readable(mask):
+        if mask.dtype is not torch.bool and is_readable(mask):
             codes = self.read(mask, ())[0]
             if not np.isin(codes, range(largest_code + 1)).all():
                 raise ValueError(

@@ -5,8 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from kl_registry import kl_divergence, register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._families.elementary._base import outside_score
+from tensordist._core import Parameter, TensorDistribution, log_prob_outside, parameter
 from tensordist._families.gaussian import TruncatedNormal
 
 
@@ -15,13 +14,9 @@ class PinnedNormal(TensorDistribution):
 
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
-    low: Parameter = parameter(constraints.real)
-    high: Parameter = parameter(constraints.real)
+    low: Parameter = parameter(constraints.real, trained=False)
+    high: Parameter = parameter(constraints.real, at_least="low", trained=False)
     _log_prob_covers_outside = _cdf_covers_ends = True
-
-    def _check_values(self) -> None:
-        super()._check_values()
-        self._require(self.low <= self.high, "low", "low <= high")
 
     @property
     def _support(self) -> constraints.Constraint:
@@ -44,11 +39,11 @@ class PinnedNormal(TensorDistribution):
         return self._with_pins(self._free()._rsample(shape, generator))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        pinned, certain = self._pinned(), torch.where(value == self.low, 0.0, outside_score(value))
+        pinned, certain = self._pinned(), torch.where(value == self.low, 0.0, log_prob_outside(value))
         return torch.where(pinned, certain, self._free()._log_prob(torch.where(pinned, 0.0, value)))
 
     def _log_cdf(self, value: Tensor) -> Tensor:
-        certain = torch.where(value >= self.low, 0.0, outside_score(value))
+        certain = torch.where(value >= self.low, 0.0, log_prob_outside(value))
         return torch.where(self._pinned(), certain, self._free()._log_cdf(value))
 
     def _icdf(self, value: Tensor) -> Tensor:

@@ -5,13 +5,10 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 from torch.distributions import constraints
 
 from containers import MismatchError
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.parameterized import CAN_TRACE_ATTRIBUTES
+from tensordist._core import TensorDistribution, parameter, summary
 from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, softmax, table_entropy, table_kl
 from tensordist._kernels.elementary import safe_log
 
@@ -26,21 +23,30 @@ def logits_parameter() -> Any:
     return parameter(constraints.real_vector, 1, default=None, computed=True)
 
 
-def mask_parameter() -> Any:
+def mask_parameter(overridable: bool = False) -> Any:
     allowed = constraints.independent(constraints.boolean, 1)
-    return parameter(allowed, 1, default=True, kw_only=True, accepts=constraints.dependent, floating=False)
+    return parameter(
+        allowed,
+        1,
+        default=True,
+        kw_only=True,
+        accepts=constraints.dependent,
+        floating=False,
+        overridable=overridable,
+    )
 
 
-def weights_of(twin: Any) -> dict[str, Any]:
+def unimix_parameter(overridable: bool = False) -> Any:
+    return parameter(
+        constraints.unit_interval, default=0.0, kw_only=True, trained=False, overridable=overridable
+    )
+
+
+def weights_of(theirs: Any) -> dict[str, Any]:
     """The `probs` or `logits` argument of one of torch's classes that wrap a Categorical."""
-    inner = vars(twin._categorical)
+    inner = vars(theirs._categorical)
     given = next(name for name in inner if name in ("probs", "logits"))
     return {given: inner[given]}
-
-
-def is_differentiated(tensor: Tensor) -> bool:
-    """Whether derivatives may flow through a tensor, backwards or forwards."""
-    return tensor.requires_grad or forward_ad._current_level >= 0
 
 
 def with_uniform(probs: Tensor, share: Tensor, mask: Tensor | None) -> Tensor:
@@ -92,6 +98,12 @@ class CategoricalBase(TensorDistribution):
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
         return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
 
+    def _entropy(self) -> Tensor:
+        """That of one choice among the classes, however it is written."""
+        if "logits" in self._data and "unimix" not in self._data:
+            return entropy_of_logits(self._allowed(self._data["logits"]))
+        return table_entropy(self._probs())
+
     def _variance(self) -> Tensor:
         raise self._lacks("variance", "the variance of samples")
 
@@ -102,7 +114,7 @@ class CategoricalBase(TensorDistribution):
 
     def _derive(self, name: str) -> Any:
         if name in ("probs", "logits"):
-            return self._summary("_probs" if name == "probs" else "_log_probs")
+            return summary(self, "_probs" if name == "probs" else "_log_probs")
         return super()._derive(name)
 
     def _stored_form(self, name: str) -> Any:
@@ -117,9 +129,6 @@ class CategoricalBase(TensorDistribution):
             raise MismatchError(
                 f"{type(self).__name__} needs at least one class, got {tuple(self.param_shape)}"
             )
-        if len(self._data) > 1 and (CAN_TRACE_ATTRIBUTES or not is_compiling()) and self.__dict__:
-            for name in self._data:  # What a subclass set and then passed on is a parameter.
-                self.__dict__.pop(name, None)
         mask = self._data.get("mask")
         if mask is not None and mask.dtype is not torch.bool:
             raise TypeError(
@@ -145,46 +154,6 @@ class CategoricalBase(TensorDistribution):
         elif "logits" in self._data:
             holds = self._allowed(self._data["logits"].detach()).amax(-1).isfinite()
             self._require(holds, "logits", "'an allowed class is above -inf, and none is inf'")
-
-
-class OneOfClasses(CategoricalBase):
-    """One draw among the classes, however it is written."""
-
-    def _entropy(self) -> Tensor:
-        if "logits" in self._data and "unimix" not in self._data:
-            return entropy_of_logits(self._allowed(self._data["logits"]))
-        return table_entropy(self._probs())
-
-
-class WeightedChoice(OneOfClasses):
-    """The parameters of the plain categorical families."""
-
-    probs: Parameter = probs_parameter()
-    logits: Parameter = logits_parameter()
-    mask: Parameter = mask_parameter()
-    unimix: Parameter = parameter(constraints.unit_interval, default=0.0, kw_only=True)
-
-    # A subclass written for torch often keeps a `self.mask` or `self.unimix` that it has applied itself, and
-    # whose meaning may be another. Unless it passed them to the constructor, they stay plain attributes.
-
-    def _assign(self, name: str, value: Any) -> None:
-        is_subclass_own = name in ("mask", "unimix") and type(self).__init__ is not WeightedChoice.__init__
-        self._data = getattr(self, "_data", {})  # It may come before the constructor.
-        if is_subclass_own and name not in self._data:
-            self.__dict__[name] = value
-        else:
-            super()._assign(name, value)
-
-    def _derive(self, name: str) -> Any:
-        is_plain = (
-            name in ("mask", "unimix")
-            and (CAN_TRACE_ATTRIBUTES or not is_compiling())
-            and name in self.__dict__
-        )
-        return self.__dict__[name] if is_plain else super()._derive(name)
-
-    def _stored_form(self, name: str) -> Any:
-        return super()._derive(name) if name in ("mask", "unimix") else super()._stored_form(name)
 
 
 def same_classes(p: CategoricalBase, q: CategoricalBase) -> None:

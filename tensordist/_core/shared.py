@@ -1,0 +1,119 @@
+"""Objects that are the same for all rows, such as a network or its weights."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from torch import Tensor, nn
+from torch.distributions import Transform
+
+from containers import Node, TensorFn
+from tensordist._core.declarations import REQUIRED, Declaration
+
+_CACHES = {"_cache_size", "_cached_x_y", "_inv"}
+
+
+def shared(*, default: Any = REQUIRED, kw_only: bool = False, trained: bool = True) -> Any:
+    """Declare a tensor, an `nn.Module` or a function that is the same for all rows.
+
+    Row operations pass it on, and joining needs the same object. `detach` and `to` act on a copy, so yours is
+    never changed. `trained` is as for a parameter.
+    """
+    return Declaration("shared", default, kw_only, trained=trained, convert=_share, read=_unshare)
+
+
+def _share(value: Any, family: str, name: str) -> Shared | None:
+    if value is not None and not isinstance(value, Tensor) and not callable(value):
+        raise TypeError(
+            f"{family}: {name} must be a tensor, a module or a function, got a {type(value).__name__}"
+        )
+    return None if value is None else Shared(value)
+
+
+def _unshare(held: Shared | None) -> Any:
+    return None if held is None else held.value
+
+
+class Shared:
+    """It is a static field, so it compares equal to what it can be joined with."""
+
+    def __init__(self, value: Any, origin: Any = None) -> None:
+        self.value = value
+        self.origin = value if origin is None else origin  # What it is a detached or cast copy of.
+
+    def tensors(self) -> list[Tensor]:
+        if isinstance(self.value, Tensor):
+            return [self.value]
+        return [item for item in _contents(self.value, set()) if isinstance(item, Tensor)]
+
+    def traits(self) -> set[tuple[Any, ...]]:
+        return {_traits(tensor) for tensor in self.tensors()}
+
+    def cast(self, fn: TensorFn) -> Shared:
+        """A copy around `fn` of each tensor, unless that changes none. The user's object is left alone."""
+        pairs = [(tensor, fn(tensor)) for tensor in self.tensors()]
+        if all(_traits(old) == _traits(new) for old, new in pairs):
+            return self
+        if isinstance(self.value, Tensor):
+            return Shared(pairs[0][1], self.origin)
+        replacements: dict[int, Any] = {id(old): new for old, new in pairs}
+        for item in _contents(self.value, set()):
+            if isinstance(item, Transform) and "_cached_x_y" in vars(item):
+                replacements[id(item._cached_x_y)] = (None, None)
+        copied = Shared(copy.deepcopy(self.value, replacements), self.origin)
+        replaced = {id(old) for old, new in pairs if _traits(old) != _traits(new)}
+        if any(id(tensor) in replaced for tensor in copied.tensors()):
+            raise TypeError(
+                f"cannot detach or cast the tensors that {self!r} holds in a closure; "
+                "make them attributes of an nn.Module"
+            )
+        return copied
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Shared):
+            return False
+        mine, theirs = self.origin, other.origin
+        if mine is theirs or isinstance(mine, Tensor) or type(mine) is not type(theirs):
+            return mine is theirs
+        is_stateless = isinstance(mine, Transform) and all(x in _CACHES for x in (*vars(mine), *vars(theirs)))
+        return is_stateless or bool(mine == theirs)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return f"<{type(self.value).__name__} at {id(self.origin):#x}>"
+
+
+def _traits(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.device, tensor.requires_grad
+
+
+def _contents(value: Any, seen: set[int]) -> list[Any]:
+    """`value` and all that can be reached from it through attributes, collections and bound arguments."""
+    if id(value) in seen:
+        return []
+    seen.add(id(value))
+    return [value, *(found for item in _members(value) for found in _contents(item, seen))]
+
+
+def _members(value: Any) -> list[Any]:
+    if isinstance(value, (Tensor, type, ModuleType)):
+        return []
+    if isinstance(value, (dict, list, tuple)):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, Node):
+        return [*value._data.values(), *(x.value for x in value._static.values() if isinstance(x, Shared))]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    if isinstance(value, FunctionType):
+        found = inspect.getclosurevars(value)
+        named = [x for x in found.globals.values() if isinstance(x, (Tensor, nn.Module))]
+        return [*found.nonlocals.values(), *named, *(value.__defaults__ or ())]
+    return [item for name, item in getattr(value, "__dict__", {}).items() if name != "_cached_x_y"]

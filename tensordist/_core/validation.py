@@ -1,0 +1,55 @@
+"""The checks that `validate_args` turns on. Each names the first value that fails, and its index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+from torch.distributions import constraints
+
+from containers import unbroadcast
+from tensordist._core.support import innermost, satisfies
+
+
+def refusal(family: str, expectation: str, holds: Tensor, values: Tensor) -> ValueError:
+    place = tuple((~holds).nonzero()[0].tolist())
+    return ValueError(
+        f"{family}: expected {expectation}, got {values.detach()[place]}"
+        + (f" at index {place}" if place else "")
+    )
+
+
+def check_parameters(owner: Any) -> None:
+    """Hold the stored parameters against their declarations. A broadcast one is checked once."""
+    declared, data = owner._declared, owner._data
+    for name, declaration in declared.items():
+        if name in data and declaration.kind == "parameter":
+            constraint = declaration.required_of(owner) or declaration.accepts
+            if not constraints.is_dependent(constraint):
+                values = unbroadcast(data[name], declaration.event_rank)
+                owner._require(satisfies(constraint, values), name, constraint)
+        floor = declaration.floor
+        if declaration.relation and (name in data or floor in data):
+            low, high = getattr(owner, floor), getattr(owner, name)
+            holds = low < high if declaration.relation == "<" else low <= high
+            owner._require(holds, floor, f"{floor} {declaration.relation} {name}")
+
+
+def check_event_shape(d: Any, value: Tensor) -> None:
+    event, given = d.event_shape, value.shape
+    if given[len(given) - len(event) :] != event or any(
+        n != m and n != 1 and m != 1 for n, m in zip(given[::-1], (d._shape + event)[::-1])
+    ):
+        raise ValueError(
+            f"{type(d).__name__}: expected a value that ends with the event shape {tuple(event)} and "
+            f"broadcasts with the batch shape {tuple(d._shape)}, got shape {tuple(given)}"
+        )
+
+
+def check_support(d: Any, value: Tensor) -> None:
+    support = innermost(d.support)
+    if support is not None:
+        inside = satisfies(support, value)
+        if not inside.all():
+            values = value.expand(inside.shape + value.shape[value.ndim - support.event_dim :])
+            raise refusal(type(d).__name__, f"a value within the support {support}", inside, values)

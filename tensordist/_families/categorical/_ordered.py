@@ -1,0 +1,96 @@
+"""Classes that stand for increasing numbers, for any family that gives their probabilities."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Generator, Size, Tensor
+from torch.distributions import constraints
+from torch.nn.functional import pad
+
+from tensordist._families.categorical._base import CategoricalBase
+from tensordist._kernels.class_tables import draw_classes, pick, search
+
+
+class OrderedClasses(CategoricalBase):
+    """The numbers are the int64 indices from 0, unless a family says otherwise."""
+
+    _log_prob_covers_outside = _cdf_covers_ends = _takes_indices = True
+
+    @property
+    def _support(self) -> Any:
+        return constraints.integer_interval(0, self._num_events - 1)
+
+    def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
+        return draw_classes(self._probs(), shape, generator)
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        log_probs = self._log_probs()
+        if value.is_floating_point():
+            index = value.nan_to_num(0.0).clamp(0, log_probs.shape[-1] - 1).long()
+            return torch.where(index == value, pick(log_probs, index), value.detach().clamp(max=-math.inf))
+        index = value.clamp(0, log_probs.shape[-1] - 1)
+        return pick(log_probs, index).masked_fill_(index.ne(value), -math.inf)
+
+    def _count_up_to(self, value: Tensor) -> Tensor:
+        """How many classes stand for a number that is at most `value`."""
+        return value.nan_to_num(0.0).clamp(-1, self._num_events - 1).floor().long() + 1
+
+    def _number_of(self, index: Tensor) -> Tensor:
+        """The numbers that classes stand for."""
+        return index.to(self.dtype)
+
+    def _enumerate_support(self) -> Tensor:
+        return torch.arange(self._num_events, device=self._table.device)
+
+    def _mode(self) -> Tensor:
+        return self._probs().argmax(-1)
+
+    def _mean(self) -> Tensor:
+        return (self._probs() * self._enumerate_support()).sum(-1)
+
+    def _variance(self) -> Tensor:
+        probs = self._probs()
+        # Measured from the mode, a small spread about a large index keeps its digits.
+        offsets = self._enumerate_support() - probs.argmax(-1, keepdim=True)
+        return (probs * (offsets - (probs * offsets).sum(-1, keepdim=True)).square()).sum(-1)
+
+    def _tail_tables(self) -> tuple[Tensor, Tensor]:
+        """The mass of the first n classes and that of the rest, for n from 0 to their number."""
+        probs = self._probs()
+        below, above = pad(probs.cumsum(-1), (1, 0)), pad(probs.flip(-1).cumsum(-1).flip(-1), (0, 1))
+        return below / below[..., -1:], above / above[..., :1]
+
+    def _at(self, table: Tensor, value: Tensor) -> Tensor:
+        return pick(table, self._count_up_to(value)).masked_fill(value.isnan(), math.nan)
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self._at(self._tail_tables()[0], value)
+
+    def _survival(self, value: Tensor) -> Tensor:
+        return self._at(self._tail_tables()[1], value)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return self._at(_log_running_sum(self._log_probs(), self._tail_tables()[1]), value)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        backwards = _log_running_sum(self._log_probs().flip(-1), self._tail_tables()[0].flip(-1))
+        return self._at(backwards.flip(-1), value)
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        below = self._tail_tables()[0][..., 1:].detach()
+        # The ends are the first and last classes that can be drawn, however rarely.
+        possible = (self._log_probs() > -math.inf).cumsum(-1)
+        first, last = (possible == 0).sum(-1), (possible < possible[..., -1:]).sum(-1)
+        index = torch.where(value == 1, last, search(below, value.to(below.dtype)).clamp(first, last))
+        return self._number_of(index).masked_fill(~((value >= 0) & (value <= 1)), math.nan)
+
+
+def _log_running_sum(log_probs: Tensor, rest: Tensor) -> Tensor:
+    """The log mass of the first n classes. Near 1, only the mass of the `rest` has the digits."""
+    log_probs = pad(log_probs, (1, 0), value=-math.inf)
+    least = torch.finfo(log_probs.dtype).min
+    # A run of -inf at the start would give NaN gradients.
+    sums = log_probs.clamp(min=least).logcumsumexp(-1)
+    sums = sums.masked_fill((log_probs != -math.inf).cumsum(-1) == 0, -math.inf)
+    return torch.where(rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), sums)
