@@ -124,6 +124,7 @@ from tensordist._families.multivariate import (
     MultivariateNormal,
     Wishart,
 )
+from tensordist._hosts.pickles import keep_released_paths as _keep_released_paths
 from tensordist._hosts.tensordict import from_tensordict, to_tensordict
 from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodules
 from tensordist._modules.distribution_module import DistributionModule
@@ -143,6 +144,7 @@ else:
 
 
 _mirror_submodules(globals())
+_keep_released_paths()
 
 __all__ = [
     "AbsTransform",

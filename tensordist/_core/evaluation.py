@@ -54,8 +54,11 @@ def cast_sample(d: Any, samples: Tensor) -> Tensor:
     largest = torch.finfo(d.dtype).max
     rounded = samples.clamp(-largest, largest).to(d.dtype)
     inside: Tensor = d._keep_inside(rounded)
-    is_matrix = getattr(innermost(d._support), "event_dim", 0) > 1
-    return inside if is_matrix else torch.where(rounded == samples, rounded, inside)
+    support = innermost(d._support)
+    if support is None or support.event_dim > 1:
+        return inside
+    stays = rounded == samples
+    return torch.where(stays if support.event_dim else stays & support.check(rounded), rounded, inside)
 
 
 def call_sampler(method: Callable[..., Any], sample_shape: Sequence[int], generator: Generator | None) -> Any:

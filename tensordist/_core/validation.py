@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from containers import unbroadcast
-from tensordist._core.support import innermost, satisfies
+from tensordist._core.support import finite, innermost, satisfies
 
 
 def refusal(family: str, expectation: str, holds: Tensor, values: Tensor) -> ValueError:
@@ -24,15 +24,25 @@ def check_parameters(owner: Any) -> None:
     declared, data = owner._declared, owner._data
     for name, declaration in declared.items():
         if name in data and declaration.kind == "parameter":
-            constraint = declaration.required_of(owner) or declaration.accepts
+            required = declaration.required_of(owner)
+            constraint = required or declaration.accepts
             if not constraints.is_dependent(constraint):
                 values = unbroadcast(data[name], declaration.event_rank)
-                owner._require(satisfies(constraint, values), name, constraint)
+                condition = _in_symbols(required, name) if required else constraint
+                owner._require(satisfies(constraint, values), name, condition)
         floor = declaration.floor
         if declaration.relation and (name in data or floor in data):
             low, high = getattr(owner, floor), getattr(owner, name)
             holds = low < high if declaration.relation == "<" else low <= high
             owner._require(holds, floor, f"{floor} {declaration.relation} {name}")
+
+
+def _in_symbols(constraint: Any, name: str) -> object:
+    if constraint is finite:
+        return f"-inf < {name} < inf"
+    return (
+        f"{name} > {constraint.lower_bound}" if type(constraint) is constraints.greater_than else constraint
+    )
 
 
 def check_event_shape(d: Any, value: Tensor) -> None:

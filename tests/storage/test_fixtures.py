@@ -1,5 +1,7 @@
 """Files of format 1 open in every release. If a test here fails, mend the reader and never the files."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import torch
 
 import tensordist as td
+from tests.storage import released_modules
 from tests.storage.samples import Phase, Step, assert_same
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -53,3 +56,22 @@ def test_format_1(mmap):
 
 def test_a_checkpoint_of_the_first_release():
     assert_same(torch.load(FIXTURES / "format-1.checkpoint"), contents())
+
+
+def test_whole_modules_of_the_first_release():
+    got, want = torch.load(FIXTURES / "format-1.modules", weights_only=False), released_modules.contents()
+    x = torch.tensor([1.0, 2.0, 2.5])
+    for old, new in zip(got["modules"], want["modules"], strict=True):
+        torch.testing.assert_close(old.state_dict(), new.state_dict())
+        torch.testing.assert_close(old().log_prob(x), new().log_prob(x))
+    torch.testing.assert_close(got["bent"][1:].log_prob(x[1:]), want["bent"].log_prob(x)[1:])
+    assert [support.check(x).tolist() for support in got["supports"]] == [[True] * 3] * 2
+    want["head"].load_state_dict(got["head"].state_dict())
+    assert td.kl_divergence(got["head"](x), want["head"](x)) == 0
+
+
+def test_such_a_pickle_imports_tensordist_itself():
+    program = (
+        "import pickle; print(pickle.loads(b'ctensordist._families.composite.opaque\\nOpaque\\n.').__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Shared\n"
