@@ -23,8 +23,8 @@ def normal(loc: Tensor, scale: Tensor) -> Results:
 
 def bare_normal(loc: Tensor, scale: Tensor) -> Results:
     draw = loc + scale * torch.randn_like(loc)
-    score = -0.5 * ((draw - loc) / scale) ** 2 - scale.log() - HALF_LOG_TWO_PI
-    return draw, score.sum(-1), (scale.log() + 0.5 + HALF_LOG_TWO_PI).sum(-1)
+    log_prob = -0.5 * ((draw - loc) / scale) ** 2 - scale.log() - HALF_LOG_TWO_PI
+    return draw, log_prob.sum(-1), (scale.log() + 0.5 + HALF_LOG_TWO_PI).sum(-1)
 
 
 def tanh_normal(loc: Tensor, scale: Tensor) -> Results:
@@ -34,8 +34,8 @@ def tanh_normal(loc: Tensor, scale: Tensor) -> Results:
 def bare_tanh_normal(loc: Tensor, scale: Tensor) -> Results:
     noise = torch.randn_like(loc)
     u = loc + scale * noise
-    score = -0.5 * noise**2 - scale.log() - HALF_LOG_TWO_PI - 2 * (math.log(2) - u - softplus(-2 * u))
-    return u.tanh(), score.sum(-1)
+    log_prob = -0.5 * noise**2 - scale.log() - HALF_LOG_TWO_PI - 2 * (math.log(2) - u - softplus(-2 * u))
+    return u.tanh(), log_prob.sum(-1)
 
 
 def categorical(logits: Tensor) -> Results:

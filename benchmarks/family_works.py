@@ -18,7 +18,7 @@ def _recipes(count: int, device: torch.device) -> dict[str, Callable[[Any], Any]
     def between(low: float, high: float, *shape: int) -> Tensor:
         return low + (high - low) * torch.rand(shape or (count,), device=device)
 
-    real, first, second, chance = between(-2, 2), between(0.5, 5), between(0.5, 5), between(0.05, 0.95)
+    real, first, second, probability = between(-2, 2), between(0.5, 5), between(0.5, 5), between(0.05, 0.95)
     rows, matrices = count // WIDTH, count // WIDTH**2
     vector, weights, trials = (
         between(-2, 2, rows, WIDTH),
@@ -38,8 +38,8 @@ def _recipes(count: int, device: torch.device) -> dict[str, Callable[[Any], Any]
         **dict.fromkeys(["Beta", "FisherSnedecor", "Gamma", "InverseGamma"], (first, second)),
         **dict.fromkeys(["Kumaraswamy", "Pareto", "Weibull"], (first, second)),
         **dict.fromkeys(["Chi2", "Exponential", "HalfCauchy", "HalfNormal", "Poisson"], (first,)),
-        **dict.fromkeys(["Bernoulli", "ContinuousBernoulli", "Geometric"], (chance,)),
-        **dict.fromkeys(["Binomial", "NegativeBinomial"], (trials, chance)),
+        **dict.fromkeys(["Bernoulli", "ContinuousBernoulli", "Geometric"], (probability,)),
+        **dict.fromkeys(["Binomial", "NegativeBinomial"], (trials, probability)),
         "Dirichlet": (weights,),
         "GeneralizedPareto": (real, first, shape),
         "LKJCholesky": (WIDTH, df),
@@ -48,7 +48,7 @@ def _recipes(count: int, device: torch.device) -> dict[str, Callable[[Any], Any]
         "Multinomial": (10, weights),
         "MultivariateNormal": (mean, None, None, factor),
         "OneHotCategorical": (None, vector),
-        "RelaxedBernoulli": (heat, chance),
+        "RelaxedBernoulli": (heat, probability),
         "RelaxedOneHotCategorical": (heat, None, vector),
         "StudentT": (first, real, second),
         "Uniform": (real, high),
@@ -64,12 +64,12 @@ def _recipes(count: int, device: torch.device) -> dict[str, Callable[[Any], Any]
             m.Categorical(logits=vector), m.Normal(vector, weights)
         ),
         "TransformedDistribution": lambda m: m.TransformedDistribution(
-            m.Normal(real, chance), [m.SigmoidTransform(), m.AffineTransform(real, first)]
+            m.Normal(real, probability), [m.SigmoidTransform(), m.AffineTransform(real, first)]
         ),
     }
 
 
-def _sampled_and_scored(d: Any) -> Tensor:
+def _sample_and_log_prob(d: Any) -> Tensor:
     return d.log_prob(d.sample())
 
 
@@ -78,7 +78,7 @@ def works(device: torch.device) -> Iterator[Work]:
     for name in sorted(recipes[256]):
         for count, builders in recipes.items():
             runners = {
-                library: lambda module=module, build=builders[name]: _sampled_and_scored(build(module))
+                library: lambda module=module, build=builders[name]: _sample_and_log_prob(build(module))
                 for library, module in ((OURS, tensordist), ("torch", torch.distributions))
             }
             yield Work(name, f"{count:,}", 0.8, runners, "other families")

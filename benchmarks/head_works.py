@@ -21,7 +21,7 @@ from benchmarks.timing import OURS, Runner, Work
 Builders = dict[str, Callable[[], Any]]
 
 
-def _scored_with_entropy(d: Any) -> tuple[Tensor, ...]:
+def _sample_log_prob_and_entropy(d: Any) -> tuple[Tensor, ...]:
     return d.log_prob(d.sample()), d.entropy()
 
 
@@ -82,7 +82,7 @@ def _categorical(logits: Tensor) -> dict[str, Runner]:
         "tensorcontainer": lambda: tc.TensorCategorical(logits=logits),
         "SB3": lambda: head.proba_distribution(logits),
     }
-    return _runners(_scored_with_entropy, builders)
+    return _runners(_sample_log_prob_and_entropy, builders)
 
 
 def _joint(loc: Tensor, scale: Tensor, logits: Tensor) -> dict[str, Runner]:
@@ -91,14 +91,14 @@ def _joint(loc: Tensor, scale: Tensor, logits: Tensor) -> dict[str, Runner]:
             "move": tensordist.Normal(loc, scale, event_dims=1),
             "pick": tensordist.Categorical(logits=logits),
         }
-        return _scored_with_entropy(tensordist.Joint(parts))
+        return _sample_log_prob_and_entropy(tensordist.Joint(parts))
 
     def composite() -> tuple[Tensor, ...]:
         params = tensordict.TensorDict(
             {"move": {"loc": loc, "scale": scale}, "pick": {"logits": logits}}, len(loc)
         )
         with set_composite_lp_aggregate(True):
-            return _scored_with_entropy(
+            return _sample_log_prob_and_entropy(
                 CompositeDistribution(params, {"move": td.Normal, "pick": td.Categorical})
             )
 
@@ -146,7 +146,7 @@ def _forward_works(device: torch.device, gradients: bool) -> Iterator[Work]:
         OURS: lambda: tensordist.Categorical(logits=logits[0], mask=mask),
         "TorchRL": lambda: rl.MaskedCategorical(logits=logits[0], mask=mask),
     }
-    yield Work("masked Categorical", "256x18", 1, _runners(_scored_with_entropy, masked))
+    yield Work("masked Categorical", "256x18", 1, _runners(_sample_log_prob_and_entropy, masked))
     # tensorcontainer's class of this name is a clamp, which is other work.
     truncated: Builders = {
         OURS: lambda: tensordist.TruncatedNormal(loc[0], scale[0], -1.0, 1.0, event_dims=1),

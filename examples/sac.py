@@ -55,7 +55,7 @@ class Agent:
         errors.square().mean().backward()
         self.critic_optimiser.step()
 
-        # The score is taken before the tanh, so it is exact even where the action rounds onto a bound.
+        # The log-probability is taken before the tanh, so it is exact even where the action rounds onto a bound.
         action, log_prob = self.policy(batch.obs).rsample_and_log_prob()
         actor_loss = temperature * log_prob - values(self.critics, batch.obs, action).amin(-1)
         temperature_loss = -self.log_temperature * (log_prob.detach() + TARGET_ENTROPY)

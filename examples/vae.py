@@ -1,4 +1,4 @@
-"""A variational autoencoder on scikit-learn's digits, scored by the importance-weighted (IWAE) bound."""
+"""A variational autoencoder on scikit-learn's digits, judged by the importance-weighted (IWAE) bound."""
 
 import argparse
 import math
@@ -32,21 +32,21 @@ class VAE(nn.Module):
     def likelihood(self, z: Tensor) -> td.Binomial:
         return td.Binomial(INK, logits=self.decoder(z), event_dims=1)
 
-    def log_weights(self, images: Tensor, draws: int) -> tuple[Tensor, Tensor]:
+    def log_weights(self, images: Tensor, samples: int) -> tuple[Tensor, Tensor]:
         """Draws z from q(z | x), and log p(x, z) - log q(z | x) of shape (draws, images)."""
         q = self.posterior(images)
-        z = q.rsample((draws,))
+        z = q.rsample((samples,))
         # Sticking the landing: the encoder's gradient flows only through z, so it vanishes when q is exact.
         return z, self.likelihood(z).log_prob(images) + self.prior().log_prob(z) - q.detach().log_prob(z)
 
-    def bound(self, images: Tensor, draws: int) -> Tensor:
+    def bound(self, images: Tensor, samples: int) -> Tensor:
         """The IWAE lower bound on log p(x), for each image. With one draw it is the ELBO."""
-        z, log_weights = self.log_weights(images, draws)
+        z, log_weights = self.log_weights(images, samples)
         if z.requires_grad:
             # With several draws, the detached q needs each one's weight once more, or the gradient is biased.
             weights = log_weights.detach().softmax(0).unsqueeze(-1)
             z.register_hook(lambda gradient: gradient * weights)
-        return log_weights.logsumexp(0) - math.log(draws)
+        return log_weights.logsumexp(0) - math.log(samples)
 
 
 def independent_pixels(training: Tensor, held_out: Tensor) -> float:
@@ -55,7 +55,7 @@ def independent_pixels(training: Tensor, held_out: Tensor) -> float:
     return td.Binomial(INK, ink, event_dims=1).log_prob(held_out).mean().item()
 
 
-def train(seed: int = 0, epochs: int = 200, draws: int = 5) -> dict[str, float]:
+def train(seed: int = 0, epochs: int = 200, samples: int = 5) -> dict[str, float]:
     """Figures for the held-out images after training, in nats per image."""
     torch.manual_seed(seed)
     digits = torch.as_tensor(load_digits().data, dtype=torch.float32)
@@ -65,7 +65,7 @@ def train(seed: int = 0, epochs: int = 200, draws: int = 5) -> dict[str, float]:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
     for _ in (progress := trange(epochs, desc="VAE")):
         for images in training[torch.randperm(len(training))].split(BATCH):
-            bound = vae.bound(images, draws).mean()
+            bound = vae.bound(images, samples).mean()
             optimiser.zero_grad()
             (-bound).backward()
             optimiser.step()
@@ -85,8 +85,8 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=200)
     parser.add_argument("--draws", type=int, default=5, help="for each image in training; 1 trains the ELBO")
     options = parser.parse_args()
-    if options.epochs < 1 or options.draws < 1 or options.seed < 0:
+    if options.epochs < 1 or options.samples < 1 or options.seed < 0:
         parser.error("--epochs and --draws must be at least 1, and --seed at least 0")
     torch.set_num_threads(1)  # The networks are too small to gain from more.
-    for name, figure in train(options.seed, options.epochs, options.draws).items():
+    for name, figure in train(options.seed, options.epochs, options.samples).items():
         print(f"{name}: {figure:.1f} nats per held-out image")

@@ -123,7 +123,9 @@ def setting(
 
     `convert` checks what was given, and returns the form to store.
     """
-    return Declaration("setting", default, kw_only, convert=convert and (lambda value, *_: convert(value)))
+    return Declaration(
+        "setting", default, kw_only, convert=None if convert is None else lambda x, *_: convert(x)
+    )
 
 
 # A family of the first release could not declare these, and the names in its state_dict rest on them.

@@ -42,9 +42,11 @@ NOT_FOR_PYRO = "{} is not a Pyro distribution; pass d.to_pyro() to pyro.sample"
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(tails.LIMITS, tails.tail),
     "icdf": tails.quantile,
-    **dict.fromkeys(("mean", "variance", "stddev"), lambda d, name: summary(d, f"_{name}")),
-    **dict.fromkeys(("mode", "median", "deterministic_sample"), lambda d, name: support_point(d, f"_{name}")),
 }
+_ELEMENTWISE |= dict.fromkeys(("mean", "variance", "stddev"), lambda d, name: summary(d, f"_{name}"))
+_ELEMENTWISE |= dict.fromkeys(
+    ("mode", "median", "deterministic_sample"), lambda d, x: support_point(d, f"_{x}")
+)
 
 
 class _UncertainEntropy:
@@ -288,7 +290,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         else:
             log_probs = log_prob_anywhere(working, point)
         log_probs = sum_last(log_probs, self._event_dims)
-        return log_probs if log_probs.dtype is dtype else log_probs.to(dtype)  # type: ignore[no-any-return]
+        return log_probs if log_probs.dtype is dtype else log_probs.to(dtype)
 
     def _total_entropy(self) -> Tensor:
         """The entropy in nats, summed over the event."""

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing_extensions import dataclass_transform
 
 from containers import DeviceLike, constructor_keyword
-from tensordist._core.components import component
+from tensordist._core.components import component, torch_component
 from tensordist._core.declarations import parameter, setting
 from tensordist._core.declared import Declared
 from tensordist._core.shared import shared
 
 
 @dataclass_transform(
-    eq_default=False, field_specifiers=(parameter, component, setting, shared, constructor_keyword)
+    eq_default=False,
+    field_specifiers=(parameter, component, torch_component, setting, shared, constructor_keyword),
 )
 class _Transformed(Declared):
     pass

@@ -1,7 +1,7 @@
 """Refusing a distribution that reaches a Pyro site without `to_pyro()`.
 
 At an observed or replayed site Pyro only calls `log_prob`, and its plates skip classes that are not its own.
-So a bare distribution could be scored once for a whole plate, and nothing that it defines could tell.
+So a bare distribution could be counted once for a whole plate, and nothing that it defines could tell.
 """
 
 from __future__ import annotations

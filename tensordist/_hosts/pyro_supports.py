@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Transform, biject_to, constraints, transform_to
 from torch.nn.functional import logsigmoid
 
-from tensordist._core import TensorDistribution
+from tensordist._core import IntervalWithAtoms, TensorDistribution
 from tensordist._core.broadcasting import unexpanded
 from tensordist._core.support import bounds, innermost
 
@@ -91,7 +91,7 @@ for _registry in (biject_to, transform_to):
 
 def _family_without_density(distribution: TensorDistribution) -> str | None:
     """A sampler would explore another distribution in its place, without noticing."""
-    if not distribution._has_density or getattr(distribution._support, "atoms", ()):
+    if not distribution._has_density or isinstance(distribution._support, IntervalWithAtoms):
         return type(distribution).__name__
     return next(filter(None, map(_family_without_density, distribution._components())), None)
 

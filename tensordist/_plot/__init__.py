@@ -51,9 +51,9 @@ def plot(
     # All that can be refused comes before the first stroke, so that an error leaves the axes as they were.
     curves = curves_of(d)
     heading, labels = _legend(curves, label)
-    twins = [to_scipy(curve.law) if scipy else None for curve in curves]
+    twins = [to_scipy(curve.marginal) if scipy else None for curve in curves]
     outlines = [outline_of(curve) for curve in curves]
-    if answer(curves[0].law, "cdf" if kind == "cdf" else "log_prob", outlines[0].span[0]) is None:
+    if answer(curves[0].marginal, "cdf" if kind == "cdf" else "log_prob", outlines[0].span[0]) is None:
         raise NotImplementedError(
             f"this {type(d).__name__} has no exact {kind} to plot; draw a histogram of d.sample((n,))"
         )

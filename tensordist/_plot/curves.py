@@ -1,4 +1,4 @@
-"""A distribution as the laws of single numbers: one for each row, and for each coordinate of an event."""
+"""A distribution as its marginals of single numbers: one for each row, and for each coordinate of an event."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MOST_CURVES = 10  # As many as matplotlib has colours.
 
 @dataclass
 class Curve:
-    law: Any  # Of one number, in float64 on the CPU, and able to score any value.
+    marginal: Any  # Of one number, in float64 on the CPU, and able to evaluate any value.
     source: Any  # The row that it is a view of, whose own sampler the histogram should show.
     coordinate: int | None
     place: str = ""
@@ -45,7 +45,7 @@ def curves_of(d: Any) -> list[Curve]:
     if isinstance(d, td.Joint):
         raise NotImplementedError(f"plot one part of a Joint at a time, as d[name].plot(): {list(d.keys())}")
     for part in _descendants(d):
-        if isinstance(part, Foreign):  # It neither scores outside its support nor takes a generator.
+        if isinstance(part, Foreign):  # It neither evaluates outside its support nor takes a generator.
             raise NotImplementedError(
                 f"plot cannot draw a {type(part.held).__name__}; write it as a TensorDistribution"
             )
@@ -72,15 +72,15 @@ def curves_of(d: Any) -> list[Curve]:
         if isinstance(row, td.OneHotCategorical):
             curves.append(Curve(unvalidated(td.Categorical(probs=row.probs)), row, None, place))
         elif row.event_shape:
-            laws = enumerate(map(unvalidated, split(row)))
-            curves += [Curve(law, row, i, f"{place} x[{i}]".strip()) for i, law in laws]
+            marginals = enumerate(map(unvalidated, split(row)))
+            curves += [Curve(marginal, row, i, f"{place} x[{i}]".strip()) for i, marginal in marginals]
         else:
             curves.append(Curve(row, row, None, place))
     return curves
 
 
 def _splitter(d: Any) -> Callable[[Any], Any]:
-    """The function from one row of `d` to the exact laws of its coordinates."""
+    """The function from one row of `d` to the exact distributions of its coordinates."""
     if not d.event_shape:
         return lambda row: [row]
     if isinstance(d, (td.MultivariateNormal, td.LowRankMultivariateNormal)):
@@ -97,9 +97,11 @@ def _splitter(d: Any) -> Callable[[Any], Any]:
         split = _splitter(elementwise(d._parts))
 
         def mixed(row: Any) -> list[Any]:
-            parts = [[law for x in elementwise(part).reshape(-1) for law in split(x)] for part in row._parts]
+            parts = [
+                [x for each in elementwise(part).reshape(-1) for x in split(each)] for part in row._parts
+            ]
             weights = row.mixture_distribution
-            return [td.MixtureSameFamily(weights, td.stack(laws)) for laws in zip(*parts, strict=True)]
+            return [td.MixtureSameFamily(weights, td.stack(column)) for column in zip(*parts, strict=True)]
 
         return mixed
     raise NotImplementedError(

@@ -94,7 +94,7 @@ class Picture:
         self.added += 1
 
     def _grid(self, outline: Outline) -> Array:
-        """Even across the picture, fine where this law has its mass, and on both sides of each jump."""
+        """Even across the picture, fine where this distribution has its mass, and on both sides of each jump."""
         jumps = np.concatenate([outline.ends, outline.within(self.low, self.high)[0]])
         parts = [self._spaced(self.low, self.high, _GRID), beside(jumps, -4), beside(jumps, 4)]
         if outline.has_density:
@@ -114,17 +114,17 @@ class Picture:
             shares = np.searchsorted(np.sort(draws), x, side="right") / len(draws)
             self._line(x, shares, color=style["color"], alpha=0.3, linewidth=5, drawstyle="steps-post")
         # An angle's cdf goes on rising with each turn.
-        self._line(x, evaluate(outline.law, "cdf", x).clip(0, 1), **style)
+        self._line(x, evaluate(outline.marginal, "cdf", x).clip(0, 1), **style)
         if twin is not None:
             self._line(x, twin.cdf(x).clip(0, 1), **self._twin_style(as_line=True))
         self._keep_in_view(0, 1)
 
     def _density(self, outline: Outline, style: dict[str, Any], twin: Any, draws: Array | None) -> None:
         x = self._grid(outline)
-        x = x[~np.isin(x, np.concatenate([outline.atoms, outline.ends]))]  # An atom scores a mass.
-        if isinstance(outline.law, VonMises) and self.xlim is None:  # One turn, or it would have two peaks.
-            x = x[np.abs(x - float(outline.law.loc)) <= np.pi]
-        y = np.exp(evaluate(outline.law, "log_prob", x))
+        x = x[~np.isin(x, np.concatenate([outline.atoms, outline.ends]))]  # At an atom it is a mass.
+        if isinstance(outline.marginal, VonMises) and self.xlim is None:  # More turns would repeat the peak.
+            x = x[np.abs(x - float(outline.marginal.loc)) <= np.pi]
+        y = np.exp(evaluate(outline.marginal, "log_prob", x))
         low, high = self._span(outline).clip(self.low, self.high)
         if draws is not None and low < high:
             edges = np.unique(self._spaced(low, high, _BINS + 1))

@@ -1,4 +1,4 @@
-"""Where the mass of a law of one number lies: its quantiles, its atoms, and the range worth showing."""
+"""Where the mass of a distribution of one number lies: its quantiles, its atoms, and the range worth showing."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tensordist.testing._subject import answer
 
 _LEVELS = np.linspace(0.001, 0.999, 201)
 _FARTHEST = 1e100  # matplotlib's ticks overflow well before the floats do.
-_PILOT_DRAWS = 20_000
+_PILOT_SAMPLES = 20_000
 _LEAST_ATOM = 1e-4
 _FAINTEST = 0.01  # A tail is cut where it falls to this share of the typical density.
 _MOST_HIDDEN = 0.15  # The share of the mass that a linear axis may leave out.
@@ -25,8 +25,8 @@ _FEW_INTEGERS = 24
 _MOST_INTEGERS = 2000
 
 
-def evaluate(law: Any, method: str, x: Array) -> Array:
-    return np.asarray(getattr(law, method)(torch.from_numpy(x)), dtype=float)
+def evaluate(marginal: Any, method: str, x: Array) -> Array:
+    return np.asarray(getattr(marginal, method)(torch.from_numpy(x)), dtype=float)
 
 
 def beside(x: Array, ulps: int) -> Array:
@@ -40,7 +40,7 @@ def is_among(x: Array, atoms: Array) -> NDArray[np.bool_]:
 
 @dataclass
 class Outline:
-    law: Any
+    marginal: Any
     quantiles: Array
     ends: Array  # Those of the support's ends that are finite.
     span: tuple[float, float]
@@ -52,37 +52,37 @@ class Outline:
 
     def within(self, low: float, high: float) -> tuple[Array, Array]:
         """The atoms from `low` to `high`, and their masses."""
-        if not self.on_integers or isinstance(self.law, OrderedClasses):
+        if not self.on_integers or isinstance(self.marginal, OrderedClasses):
             shown = (self.atoms >= low) & (self.atoms <= high)
             return self.atoms[shown], self.masses[shown]
-        lower, upper = map(float, bounds(self.law.support))
+        lower, upper = map(float, bounds(self.marginal.support))
         values = _integers(max(np.ceil(low), lower), min(np.floor(high), upper))
         values = np.union1d(values, self.atoms[(self.atoms >= low) & (self.atoms <= high)])
-        return values, np.exp(evaluate(self.law, "log_prob", values))
+        return values, np.exp(evaluate(self.marginal, "log_prob", values))
 
 
 def _pilot(curve: Curve) -> Array:
-    """Draws that say where to look, for a law that cannot say so itself."""
-    return curve.draw(_PILOT_DRAWS, torch.Generator().manual_seed(0))
+    """Draws that say where to look, for a distribution that cannot say so itself."""
+    return curve.draw(_PILOT_SAMPLES, torch.Generator().manual_seed(0))
 
 
 def outline_of(curve: Curve) -> Outline:
-    law = curve.law
-    exact = answer(law, "icdf", torch.from_numpy(_LEVELS))
+    marginal = curve.marginal
+    exact = answer(marginal, "icdf", torch.from_numpy(_LEVELS))
     pilot = _pilot(curve) if exact is None else None
     quantiles = np.asarray(exact) if pilot is None else np.quantile(pilot, _LEVELS, method="inverted_cdf")
     if np.isnan(quantiles).any():
         raise ValueError(
-            f"plot: the quantiles of {type(law).__name__}{curve.place} are NaN; are its parameters valid?"
+            f"plot: the quantiles of {type(marginal).__name__}{curve.place} are NaN; are its parameters valid?"
         )
     quantiles = quantiles.clip(-_FARTHEST, _FARTHEST)
-    ends = np.array([float(end) for end in bounds(law.support)])
+    ends = np.array([float(end) for end in bounds(marginal.support)])
     ends = ends[np.abs(ends) < _FARTHEST]
-    if _is_discrete(law):
+    if _is_discrete(marginal):
         return _discrete(curve, quantiles, ends)
-    atoms, masses = _atoms(law, np.union1d(quantiles, ends), pilot)
+    atoms, masses = _atoms(marginal, np.union1d(quantiles, ends), pilot)
     if masses.sum() > 1 - 1e-6:
-        return Outline(law, quantiles, ends, (atoms[0], atoms[-1]), atoms, masses)
+        return Outline(marginal, quantiles, ends, (atoms[0], atoms[-1]), atoms, masses)
     low, high = _visible(quantiles)
     hidden = ((quantiles < low) | (quantiles > high)) & ~is_among(quantiles, atoms)
     is_heavy = bool(hidden.mean() > _MOST_HIDDEN)
@@ -91,15 +91,15 @@ def outline_of(curve: Curve) -> Outline:
     reach = (high - low) / 3
     seen = np.concatenate([[low, high], atoms, ends[(ends >= low - reach) & (ends <= high + reach)]])
     span = seen.min(), seen.max()
-    return Outline(law, quantiles, ends, span, atoms, masses, has_density=True, spans_decades=is_heavy)
+    return Outline(marginal, quantiles, ends, span, atoms, masses, has_density=True, spans_decades=is_heavy)
 
 
-def _is_discrete(law: Any) -> bool:
-    if isinstance(law, TransformedDistribution):  # Its support is an interval whatever the base's is.
-        return _is_discrete(law.base_dist)
-    if isinstance(law, MixtureSameFamily):
-        return _is_discrete(law.component_distribution)
-    return getattr(law.support, "is_discrete", False)
+def _is_discrete(marginal: Any) -> bool:
+    if isinstance(marginal, TransformedDistribution):  # Its support is an interval whatever the base's is.
+        return _is_discrete(marginal.base_dist)
+    if isinstance(marginal, MixtureSameFamily):
+        return _is_discrete(marginal.component_distribution)
+    return getattr(marginal.support, "is_discrete", False)
 
 
 def _integers(first: float, last: float) -> Array:
@@ -107,31 +107,34 @@ def _integers(first: float, last: float) -> Array:
 
 
 def _discrete(curve: Curve, quantiles: Array, ends: Array) -> Outline:
-    law = curve.law
-    if isinstance(law, OrderedClasses) or (law.has_enumerate_support and (quantiles % 1).any()):
-        values = np.unique(np.asarray(law.enumerate_support(), dtype=float))
+    marginal = curve.marginal
+    if isinstance(marginal, OrderedClasses) or (marginal.has_enumerate_support and (quantiles % 1).any()):
+        values = np.unique(np.asarray(marginal.enumerate_support(), dtype=float))
         on_integers = bool((np.diff(values) == 1).all() and values[0] % 1 == 0)
-    elif (quantiles % 1).any() or not getattr(law.support, "is_discrete", False):
+    elif (quantiles % 1).any() or not getattr(marginal.support, "is_discrete", False):
         values, on_integers = np.unique(_pilot(curve)), False
     else:
         first, last = ends if len(ends) == 2 and np.ptp(ends) <= _FEW_INTEGERS else quantiles[[0, -1]]
         if len(ends) == 1 and first == ends[0]:
             last = max(last, first + 3)  # A lone bar would fill the picture.
         values, on_integers = _integers(first, last), True
-    masses = np.exp(evaluate(law, "log_prob", values))
+    masses = np.exp(evaluate(marginal, "log_prob", values))
     gaps, span = np.diff(values), (values[0], values[-1])
     uneven = not on_integers and len(gaps) > 1 and gaps.max() > 2000 * gaps.min()
-    return Outline(law, quantiles, ends, span, values, masses, on_integers=on_integers, spans_decades=uneven)
+    return Outline(
+        marginal, quantiles, ends, span, values, masses, on_integers=on_integers, spans_decades=uneven
+    )
 
 
-def _atoms(law: Any, candidates: Array, pilot: Array | None) -> tuple[Array, Array]:
+def _atoms(marginal: Any, candidates: Array, pilot: Array | None) -> tuple[Array, Array]:
     """The points at which the cdf jumps although the support is continuous, and by how much."""
-    if pilot is not None and answer(law, "cdf", 0.0) is None:
+    if pilot is not None and answer(marginal, "cdf", 0.0) is None:
         values, counts = np.unique(pilot, return_counts=True)
         return values[counts > 10], counts[counts > 10] / len(pilot)
     candidates = candidates[np.append(True, candidates[1:] > beside(candidates[:-1], 8))]
     near, far = (
-        evaluate(law, "cdf", beside(candidates, ulps)) - evaluate(law, "cdf", beside(candidates, -ulps))
+        evaluate(marginal, "cdf", beside(candidates, ulps))
+        - evaluate(marginal, "cdf", beside(candidates, -ulps))
         for ulps in (4, 64)
     )
     # A steep rise keeps growing with the gap, and a jump does not.

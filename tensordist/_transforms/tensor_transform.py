@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from torch import Size, Tensor
 from torch.distributions import Transform
@@ -36,6 +36,12 @@ class TensorTransform(_Base, Transform):
     _cache_size = 0
     __hash__ = object.__hash__
 
+    if TYPE_CHECKING:
+
+        def _call(self, x: Tensor) -> Tensor: ...
+        def _inverse(self, y: Tensor) -> Tensor: ...
+        def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor: ...
+
     @property
     def inv(self) -> TensorTransform:
         return InverseTransform(self)
@@ -44,7 +50,7 @@ class TensorTransform(_Base, Transform):
         return self
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._call(x)  # type: ignore[no-any-return]
+        return self._call(x)
 
     def forward_shape(self, shape: Sequence[int]) -> Size:
         return with_rows(self, shape, self.domain.event_dim)
@@ -74,13 +80,13 @@ class InverseTransform(TensorTransform):
         bijective = property(lambda self: self.transform.bijective)
         sign = property(lambda self: self.transform.sign)
 
-    def _call(self, x: Tensor) -> Any:
+    def _call(self, x: Tensor) -> Tensor:
         return self.transform._inverse(x)
 
-    def _inverse(self, y: Tensor) -> Any:
+    def _inverse(self, y: Tensor) -> Tensor:
         return self.transform._call(y)
 
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Any:
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return -self.transform.log_abs_det_jacobian(y, x)
 
     def forward_shape(self, shape: Sequence[int]) -> Size:

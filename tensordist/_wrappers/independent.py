@@ -23,7 +23,7 @@ from tensordist._core.declarations import Declaration
 
 
 class Independent(TensorDistribution):
-    """A distribution whose last batch dimensions count as one event, so that its scores are summed over them.
+    """A distribution whose last batch dimensions count as one event, so that `log_prob` sums over them.
 
     `base.to_event(n)` is the same distribution, without the wrapper.
 
@@ -92,8 +92,8 @@ class Independent(TensorDistribution):
     def rsample_and_log_prob(
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Any, Tensor]:
-        draws, scores = self._base.rsample_and_log_prob(sample_shape, generator)
-        return draws, self._summed(scores)
+        samples, log_probs = self._base.rsample_and_log_prob(sample_shape, generator)
+        return samples, self._summed(log_probs)
 
     def log_prob(self, value: Any) -> Tensor:
         return self._summed(self._base.log_prob(value))

@@ -31,7 +31,7 @@ from tensordist._core.components import as_component, as_given
 
 
 class Joint(TensorDistribution):
-    """Independent, named distributions as one. Samples and summaries are TensorDicts, and scores are sums.
+    """Independent, named distributions as one. Samples and summaries are TensorDicts, and log-probabilities are sums.
 
     The parts' batch shapes broadcast. With `shape`, each part's further dimensions join its event. A nested
     dict is a nested Joint, and `d[name]` is a part. `rsample` keeps whatever gradients the parts have.
@@ -121,28 +121,28 @@ class Joint(TensorDistribution):
         return not self._event_dims and all(part.has_enumerate_support for part in self._data.values())
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        draws = {
+        samples = {
             name: call_sampler(part.sample, sample_shape, generator) for name, part in self._data.items()
         }
-        return self._record(draws, Size(sample_shape) + self._full_shape)
+        return self._record(samples, Size(sample_shape) + self._full_shape)
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Any:
-        draws = {
+        samples = {
             name: call_sampler(part.rsample if _can_rsample(part) else part.sample, sample_shape, generator)
             for name, part in self._data.items()
         }
-        return self._record(draws, Size(sample_shape) + self._full_shape)
+        return self._record(samples, Size(sample_shape) + self._full_shape)
 
     def rsample_and_log_prob(
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Any, Tensor]:
-        draws, scores = {}, []
+        samples, log_probs = {}, []
         for name, part in self._data.items():
             sampler = part.rsample_and_log_prob if _can_rsample(part) else part.sample_and_log_prob
-            draws[name], score = sampler(sample_shape, generator)
-            scores.append(score)
-        return self._record(draws, Size(sample_shape) + self._full_shape), sum_last(
-            _total(scores), self._event_dims
+            samples[name], log_prob = sampler(sample_shape, generator)
+            log_probs.append(log_prob)
+        return self._record(samples, Size(sample_shape) + self._full_shape), sum_last(
+            _total(log_probs), self._event_dims
         )
 
     def enumerate_support(self, expand: bool = True) -> Any:

@@ -57,7 +57,7 @@ class MixtureSameFamily(TensorDistribution):
         if not isinstance(mixture_distribution, Distribution):
             raise _not_categorical(mixture_distribution)
         options = {"validate_args": validate_args, "device": device, "shape": shape, "event_dims": event_dims}
-        super().__init__(component_distribution, mixture_distribution, **options)  # type: ignore[misc, arg-type]
+        super().__init__(component_distribution, mixture_distribution, **options)  # type: ignore[call-arg, arg-type]
 
     def _check_shapes(self) -> None:
         weights, parts = self.mixture_distribution, self._parts
@@ -220,7 +220,7 @@ class MixtureSameFamily(TensorDistribution):
         return self._parts.enumerate_support(expand=False).flatten(0, len(self._parts._shape))
 
     def _table(self, quantity: str, alternative: str) -> tuple[Tensor, Tensor]:
-        """Every value, and its score in each row."""
+        """Every value, and its log-probability in each row."""
         if not self.has_enumerate_support:
             raise self._lacks(f"{quantity} unless its components can be enumerated", alternative)
         values = self._enumerate_support()
@@ -228,12 +228,12 @@ class MixtureSameFamily(TensorDistribution):
         return values, self._log_prob(spread)
 
     def _mode(self) -> Tensor:
-        values, scores = self._table("mode", "deterministic_sample, or maximise log_prob")
-        return values[scores.argmax(0)]
+        values, log_probs = self._table("mode", "deterministic_sample, or maximise log_prob")
+        return values[log_probs.argmax(0)]
 
     def _entropy(self) -> Tensor:
-        scores = self._table("entropy", "the mean of -log_prob over samples")[1]
-        return -(scores.exp() * scores.masked_fill(scores == -math.inf, 0)).sum(0)
+        log_probs = self._table("entropy", "the mean of -log_prob over samples")[1]
+        return -(log_probs.exp() * log_probs.masked_fill(log_probs == -math.inf, 0)).sum(0)
 
     def _to_torch(self) -> Distribution:
         weights: Any = self.mixture_distribution.to_torch()

@@ -26,9 +26,9 @@ from tensordist._wrappers.transformed_state import TransformedState
 
 
 class TransformedDistribution(TransformedState):
-    """The law of y = T(x), with x from the base and T the transforms in order: p(y) = p(x) / |det dT/dx|.
+    """The distribution of y = T(x), with x from the base and T the transforms in order: p(y) = p(x) / |det dT/dx|.
 
-    Batch operations follow the tensors of torch's transforms. A value on an end of the support scores as the
+    Batch operations follow the tensors of torch's transforms. A value on an end of the support counts as the
     nearest float inside, and `rsample_and_log_prob` inverts nothing. Monotone transforms have a cdf and
     quantiles, and affine ones have moments and an entropy. A discrete base keeps its masses.
 
@@ -97,18 +97,18 @@ class TransformedDistribution(TransformedState):
         return _off_open_end(steps, x)
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        x, scores = self._base.rsample_and_log_prob(self._sample_shape(shape), generator)
+        x, log_probs = self._base.rsample_and_log_prob(self._sample_shape(shape), generator)
         steps, discrete = self._steps(), self._is_discrete()
         for step in steps:
             y = step.transform(x)
             if not discrete:
-                scores = scores - step.log_jacobian(x, y, x.ndim - len(shape))
+                log_probs = log_probs - step.log_jacobian(x, y, x.ndim - len(shape))
             x = y
-        return _off_open_end(steps, x), scores
+        return _off_open_end(steps, x), log_probs
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
+    def _keep_inside(self, samples: Tensor) -> Tensor:
         support = innermost(self.float()._support)
-        return pulled_inside(support, draws) if is_interval(support) else draws
+        return pulled_inside(support, samples) if is_interval(support) else samples
 
     def _mapped(self, x: Tensor) -> Tensor:
         for step in self._steps():
@@ -214,9 +214,10 @@ class TransformedDistribution(TransformedState):
             return self._mapped(self._base.icdf(torch.where(rises, level, 1 - level)))
 
         if self._is_discrete():
-            ends = [of_base(torch.full_like(value, level)).detach() for level in (0, 1)]
-            return quantile_with_ends(of_base, *ends, value)  # type: ignore[arg-type, call-arg]
-        return quantile_with_ends(of_base, *bounds(innermost(self._support)), value)
+            lower, upper = (of_base(torch.full_like(value, level)).detach() for level in (0, 1))
+        else:
+            lower, upper = bounds(innermost(self._support))
+        return quantile_with_ends(of_base, lower, upper, value)
 
     def _deterministic_sample(self) -> Tensor:
         return _off_open_end(self._steps(), self._mapped(self._base.deterministic_sample))
@@ -267,7 +268,7 @@ class TransformedDistribution(TransformedState):
         )
 
     def _starts_with_a_rescaling(self) -> bool:
-        """Whether the first step is affine, and gives a law of the base's own family."""
+        """Whether the first step is affine, and gives a distribution of the base's own family."""
         steps, base = self._steps(), self._base._unwrapped()
         return bool(steps) and isinstance(steps[0], Affine) and base._is_location_scale and base._is_symmetric
 
@@ -281,9 +282,9 @@ class TransformedDistribution(TransformedState):
         return cls(theirs.base_dist, theirs.transforms, validate_args_of(theirs))
 
 
-def _off_open_end(steps: list[Step], draws: Tensor) -> Tensor:
+def _off_open_end(steps: list[Step], samples: Tensor) -> Tensor:
     """Move draws that have underflowed onto an end that the support lacks, unless a cache knows them."""
     last = steps[-1].transform if steps else None
     if last is not None and not last._cache_size and isinstance(last.codomain, constraints.greater_than):
-        return pulled_inside(last.codomain, draws)
-    return draws
+        return pulled_inside(last.codomain, samples)
+    return samples

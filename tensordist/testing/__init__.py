@@ -1,4 +1,4 @@
-"""The laws that every distribution obeys, as a kit to run on your own families."""
+"""The properties that every distribution obeys, as a kit to run on your own families."""
 
 from tensordist.testing._check import LAWS, check_distribution
 from tensordist.testing._report import Outcome, Report

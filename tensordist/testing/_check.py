@@ -1,4 +1,4 @@
-"""Running the laws."""
+"""Running the properties."""
 
 from __future__ import annotations
 
@@ -10,32 +10,32 @@ from typing import Any
 import torch
 
 from tensordist._core import TensorDistribution
-from tensordist.testing import _gradient_laws, _probability_laws, _reference_law, _tensor_laws
+from tensordist.testing import _gradient_properties, _probability_properties, _reference, _tensor_properties
 from tensordist.testing._report import Broken, NotApplicable, Outcome, Report
 from tensordist.testing._subject import Subject
 
-Law = Callable[[Subject], None]
+Check = Callable[[Subject], None]
 
-_OF_THE_WHOLE: tuple[Law, ...] = (
-    _tensor_laws.shapes_and_dtypes,
-    _tensor_laws.own_samples,
-    _tensor_laws.generator,
-    _tensor_laws.batch_operations,
-    _reference_law.reference,
+_OF_THE_WHOLE: tuple[Check, ...] = (
+    _tensor_properties.shapes_and_dtypes,
+    _tensor_properties.own_samples,
+    _tensor_properties.generator,
+    _tensor_properties.batch_operations,
+    _reference.reference,
 )
-_OF_EACH_ROW: tuple[Law, ...] = (
-    _probability_laws.normalisation,
-    _probability_laws.sampler_fit,
-    _probability_laws.independent_rows,
-    _probability_laws.moments,
-    _probability_laws.entropy,
-    _probability_laws.mode,
-    _probability_laws.cdf,
-    _probability_laws.quantiles,
-    _gradient_laws.gradients,
-    _gradient_laws.pathwise_gradient,
+_OF_EACH_ROW: tuple[Check, ...] = (
+    _probability_properties.normalisation,
+    _probability_properties.sampler_fit,
+    _probability_properties.independent_rows,
+    _probability_properties.moments,
+    _probability_properties.entropy,
+    _probability_properties.mode,
+    _probability_properties.cdf,
+    _probability_properties.quantiles,
+    _gradient_properties.gradients,
+    _gradient_properties.pathwise_gradient,
 )
-LAWS = tuple(law.__name__ for law in _OF_THE_WHOLE + _OF_EACH_ROW)
+LAWS = tuple(check.__name__ for check in _OF_THE_WHOLE + _OF_EACH_ROW)
 
 
 def _place(error: Exception) -> str:
@@ -45,23 +45,23 @@ def _place(error: Exception) -> str:
     return f" in {last.name} ({Path(last.filename).name}:{last.lineno})"
 
 
-def _run(law: Law, whole: Subject) -> Outcome:
+def _run(check: Check, whole: Subject) -> Outcome:
     label, reason, applied = "", "", False
     try:
-        for subject in whole.rows if law in _OF_EACH_ROW else [whole]:
+        for subject in whole.rows if check in _OF_EACH_ROW else [whole]:
             label = subject.label
             try:
-                law(subject)
+                check(subject)
                 applied = True
             except NotApplicable as why:
                 reason = str(why)
     except Broken as complaint:
-        return Outcome(law.__name__, "failed", f"{label}{complaint}")
-    except Exception as error:  # A family that raises has failed this law, and the others can still run.
+        return Outcome(check.__name__, "failed", f"{label}{complaint}")
+    except Exception as error:  # A family that raises has failed this property, and the others can still run.
         return Outcome(
-            law.__name__, "failed", f"{label}raised {type(error).__name__}{_place(error)}: {error}"
+            check.__name__, "failed", f"{label}raised {type(error).__name__}{_place(error)}: {error}"
         )
-    return Outcome(law.__name__, "passed") if applied else Outcome(law.__name__, "skipped", reason)
+    return Outcome(check.__name__, "passed") if applied else Outcome(check.__name__, "skipped", reason)
 
 
 def check_distribution(
@@ -74,13 +74,13 @@ def check_distribution(
 ) -> Report:
     """Test a distribution's methods against each other, and against `reference` if there is one.
 
-    Draws are taken in the dtype of `d`, and formulas are checked in float64. The numerical laws look at up
-    to 8 rows, spread over the batch. A statistical law raises a false alarm about once in a million runs.
+    Draws are taken in the dtype of `d`, and formulas are checked in float64. The numerical properties look at up
+    to 8 rows, spread over the batch. A statistical property raises a false alarm about once in a million runs.
 
     Args:
         d: an instance, with the parameters to test it at.
         reference: a frozen SciPy distribution with the same parameters, such as `to_scipy(d)`.
-        laws: the names of the laws to run, from `LAWS`.
+        laws: the names of the properties to run, from `LAWS`.
 
     >>> report = tensordist.testing.check_distribution(tensordist.Normal(torch.zeros(2), 3.0))
     >>> report.passed, report["normalisation"].status
@@ -102,5 +102,7 @@ def check_distribution(
             raise ValueError(f"there is no law {name!r}; the laws are {', '.join(LAWS)}")
     whole = Subject(d, num_samples, seed, reference)
     with torch.enable_grad():
-        outcomes = tuple(_run(law, whole) for law in _OF_THE_WHOLE + _OF_EACH_ROW if law.__name__ in chosen)
+        outcomes = tuple(
+            _run(check, whole) for check in _OF_THE_WHOLE + _OF_EACH_ROW if check.__name__ in chosen
+        )
     return Report(f"{type(d).__name__} of shape {tuple(d.shape)} in {d.dtype}", outcomes)

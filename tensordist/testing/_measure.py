@@ -58,7 +58,7 @@ def measure_of(
     if d.support.is_discrete and not d.event_shape:
         return _summed(d, pilot, cuts)
     atoms = _seen_values(d, pilot, cuts)
-    # A continuous support may hold a discrete law, as that of a point mass does.
+    # A continuous support may hold a discrete distribution, as that of a point mass does.
     if d.support.is_discrete or (atoms.error < 0.02 and abs(float(atoms.masses.sum()) - 1) < atoms.error):
         return atoms
     if d.event_shape:

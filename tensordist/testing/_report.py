@@ -1,4 +1,4 @@
-"""What the laws found, and the ways in which a law ends."""
+"""What the properties found, and the ways in which a property ends."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from torch import Tensor
 
 
 class Broken(AssertionError):
-    """A law does not hold."""
+    """A property does not hold."""
 
 
 class NotApplicable(Exception):
-    """A law says nothing about this distribution."""
+    """A property says nothing about this distribution."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one law ended. `detail` says what was wrong, or why the law was skipped."""
+    """How the check of one property ended. `detail` says what was wrong, or why the property was skipped."""
 
     law: str
     status: Literal["passed", "failed", "skipped"]
@@ -28,7 +28,7 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """One outcome for each law. It is true when none failed, so `assert report` prints the table."""
+    """One outcome for each property. It is true when none failed, so `assert report` prints the table."""
 
     subject: str
     outcomes: tuple[Outcome, ...]
@@ -49,7 +49,9 @@ class Report:
 
     def __repr__(self) -> str:
         verdict = (
-            f"{len(self.failures)} of {len(self.outcomes)} laws failed" if self.failures else "no law failed"
+            f"{len(self.failures)} of {len(self.outcomes)} properties failed"
+            if self.failures
+            else "no property failed"
         )
         lines = [f"  {o.status:8}{o.law:18}{o.detail}".rstrip() for o in self.outcomes]
         return "\n".join([f"{self.subject}: {verdict}", *lines])

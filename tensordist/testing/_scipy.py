@@ -68,7 +68,7 @@ _ONE_ROW: dict[str, Frozen] = {
 
 
 def to_scipy(d: Any) -> Any:
-    """The frozen SciPy distribution with the same law. It scores each element, so `event_dims` are not summed.
+    """The frozen SciPy distribution that is equal to it. It evaluates each element, so `event_dims` are not summed.
 
     Raises NotImplementedError for a family that SciPy lacks. SciPy's multivariate classes take no batch.
 

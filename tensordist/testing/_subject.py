@@ -1,4 +1,4 @@
-"""The distribution under test, with the draws and the integrals that several laws share."""
+"""The distribution under test, with the draws and the integrals that several properties share."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _descendants(node: Node) -> Iterator[Node]:
 
 
 def unvalidated(d: Any) -> Any:
-    """A detached copy that scores any value."""
+    """A detached copy that evaluates any value."""
     return d.detach()._unvalidated()
 
 
@@ -64,7 +64,7 @@ class Subject:
         return unvalidated(self.d.double())
 
     @cached_property
-    def draws(self) -> Tensor:
+    def samples(self) -> Tensor:
         return self.d.sample((self.num_samples,), generator=self.generator())  # type: ignore[no-any-return]
 
     @cached_property

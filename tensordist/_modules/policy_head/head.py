@@ -16,14 +16,14 @@ from tensordist._modules.policy_head.discrete import DiscretePart, MultiBinaryPa
 from tensordist._modules.policy_head.nested import DictPart, TuplePart
 from tensordist._modules.policy_head.part import Part
 
-# No useful policy has outputs this large, and below it every score and gradient is finite in float32.
+# No useful policy has outputs this large, and below it every log-probability and gradient is finite in float32.
 _LARGEST_OUTPUT = 1e9
 
 
 class PolicyHead(nn.Module):
     """A linear layer from features to the distribution that suits a Gymnasium action space.
 
-    It takes Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of these, nested. Score and
+    It takes Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of these, nested. Evaluate and
     store the distribution's own actions, and step the environment with `to_space(action)`.
 
     >>> from gymnasium import spaces
@@ -71,7 +71,7 @@ class PolicyHead(nn.Module):
         return self._root.to_space(action)
 
     def from_space(self, value: Any) -> Any:
-        """A value of the space, or a batch of them, as an action that the distributions can score."""
+        """A value of the space, or a batch of them, as an action that the distributions can evaluate."""
         return self._root.from_space(value, self._working_dtype(), self.linear.weight.device)[0]
 
     def extra_repr(self) -> str:

@@ -10,7 +10,7 @@ from tensordist._families.gaussian import TruncatedNormal
 
 
 class PinnedNormal(TensorDistribution):
-    """A `TruncatedNormal` whose elements with `low == high` are certain, and add 0 to scores and entropy."""
+    """A `TruncatedNormal` whose elements with `low == high` are certain, and add 0 to log-probabilities and entropy."""
 
     loc: Parameter = parameter(constraints.real)
     scale: Parameter = parameter(constraints.positive)
@@ -26,7 +26,7 @@ class PinnedNormal(TensorDistribution):
         return self.low == self.high
 
     def _free(self) -> TruncatedNormal:
-        """The other elements' law. A harmless one stands in at the pins, so that no NaN reaches a gradient."""
+        """The other elements' distribution. A harmless one stands in at the pins, so that no NaN reaches a gradient."""
         pinned = self._pinned()
         loc, low = self.loc.masked_fill(pinned, 0), self.low.masked_fill(pinned, -1)
         scale, high = self.scale.masked_fill(pinned, 1), self.high.masked_fill(pinned, 1)

@@ -1,4 +1,4 @@
-"""Laws that tie a density, its sampler, its cdf and its summaries together. Each takes one row."""
+"""Properties that tie a density, its sampler, its cdf and its summaries together. Each takes one row."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def normalisation(row: Subject) -> None:
 
 def sampler_fit(row: Subject) -> None:
     """The share of draws below each of several quantiles, in each marginal and in all at once, by Chernoff's bound."""
-    coordinates = row.draws.double().reshape(row.num_samples, -1)
+    coordinates = row.samples.double().reshape(row.num_samples, -1)
     expected: Any
     try:
         cuts, expected, error = row.measure.cuts, row.measure.mass_below_cuts(), row.measure.error
@@ -65,7 +65,7 @@ def independent_rows(row: Subject) -> None:
 
 
 def _require_expectation(
-    row: Subject, what: str, claimed: Tensor, of_draws: Tensor, of_points: Tensor | None
+    row: Subject, what: str, claimed: Tensor, of_samples: Tensor, of_points: Tensor | None
 ) -> None:
     """Against the integral where that is known, as it is sharper and heavy tails mislead a sample."""
     measure = row.exact_measure
@@ -74,15 +74,15 @@ def _require_expectation(
         size, outside = float(terms.abs().sum()), measure.below + measure.above
         distant = float(terms[measure.points.abs() > 1e25].abs().sum())
         if outside < 1e-4 and distant <= 1e-9 * size < math.inf:
-            extreme = float(of_draws.abs().max())
+            extreme = float(of_samples.abs().max())
             error = (1e-6 + 10 * measure.error) * size + 30 * outside * extreme + 1e-12 * extreme
             require_close(what, claimed, terms.sum(), error, "the density integrates to")
             return
-    rounding = 8 * torch.finfo(row.d.dtype).eps * of_draws.abs().mean(0)
-    spread = (of_draws.max(0).values - of_draws.min(0).values) / len(of_draws)
-    slack = 6 * of_draws.std(0) / math.sqrt(len(of_draws)) + 10 * spread + rounding + 1e-12
+    rounding = 8 * torch.finfo(row.d.dtype).eps * of_samples.abs().mean(0)
+    spread = (of_samples.max(0).values - of_samples.min(0).values) / len(of_samples)
+    slack = 6 * of_samples.std(0) / math.sqrt(len(of_samples)) + 10 * spread + rounding + 1e-12
     finite = claimed.isfinite()
-    require_close(what, claimed[finite], of_draws.mean(0)[finite], slack[finite], "the draws give")
+    require_close(what, claimed[finite], of_samples.mean(0)[finite], slack[finite], "the draws give")
 
 
 def _require_at_least(
@@ -98,20 +98,20 @@ def _require_at_least(
 
 
 def moments(row: Subject) -> None:
-    d, draws = row.precise, row.draws.double()
+    d, samples = row.precise, row.samples.double()
     mean, variance = answer(d, "mean"), answer(d, "variance")
     if mean is None and variance is None:
         raise NotApplicable("no mean or variance")
     measure = None if d.event_shape else row.exact_measure
     if mean is None:
-        mean = draws.mean(0) if measure is None else measure.terms(measure.points).sum()
+        mean = samples.mean(0) if measure is None else measure.terms(measure.points).sum()
     else:
-        _require_expectation(row, "the mean", mean, draws, None if measure is None else measure.points)
+        _require_expectation(row, "the mean", mean, samples, None if measure is None else measure.points)
         _require_at_least("the mean", mean, measure, lambda x: x, bounds(d.support)[0])
     if variance is not None and mean.isfinite().all():
         squares = None if measure is None else (measure.points - mean).square()
         _require_at_least("the variance", variance, measure, lambda x: (x - mean).square(), 0.0)
-        _require_expectation(row, "the variance", variance, (draws - mean).square(), squares)
+        _require_expectation(row, "the variance", variance, (samples - mean).square(), squares)
         require_close(
             "stddev", d.stddev, variance.sqrt(), 1e-9 * variance.sqrt(), "the root of the variance is"
         )
@@ -124,11 +124,11 @@ def entropy(row: Subject) -> None:
         raise NotApplicable("no entropy")
     require(not claimed.isnan(), "the entropy is NaN")
     surprisal = None if measure is None or d.event_shape else -d.log_prob(measure.points)
-    _require_expectation(row, "the entropy", claimed, -d.log_prob(row.draws.double()), surprisal)
+    _require_expectation(row, "the entropy", claimed, -d.log_prob(row.samples.double()), surprisal)
 
 
 def mode(row: Subject) -> None:
-    d, rivals = row.precise, row.draws.double()
+    d, rivals = row.precise, row.samples.double()
     claimed = answer(d, "mode")
     if claimed is None:
         raise NotApplicable("no mode")
@@ -140,22 +140,22 @@ def mode(row: Subject) -> None:
         peak = torch.fmax(peak, d.log_prob(torch.lerp(claimed, rivals.mean(0), 1e-15)))
         nearby = torch.lerp(claimed, rivals[:200], 1e-3)
         rivals = torch.cat([rivals, nearby])
-    scores = d.log_prob(rivals).nan_to_num(-math.inf, math.inf, -math.inf)
-    best = int(scores.argmax())
+    log_probs = d.log_prob(rivals).nan_to_num(-math.inf, math.inf, -math.inf)
+    best = int(log_probs.argmax())
     require(
-        scores[best] <= peak + 1e-8 * (1 + peak.abs().nan_to_num(posinf=0.0)),
-        f"the mode {claimed.tolist()} scores {peak:.8g}, but {rivals[best].tolist()} scores {scores[best]:.8g}",
+        log_probs[best] <= peak + 1e-8 * (1 + peak.abs().nan_to_num(posinf=0.0)),
+        f"the mode {claimed.tolist()} has log_prob {peak:.8g}, but {rivals[best].tolist()} has {log_probs[best]:.8g}",
     )
 
 
 def cdf(row: Subject) -> None:
     d = row.precise
-    if d.event_shape or answer(d, "cdf", row.draws[:1].double()) is None:
+    if d.event_shape or answer(d, "cdf", row.samples[:1].double()) is None:
         raise NotApplicable("no cdf")
     lower, upper = map(float, bounds(d.support))
-    ends = row.draws.new_tensor([-math.inf, lower - 1, upper + 1, math.inf], dtype=torch.float64)
+    ends = row.samples.new_tensor([-math.inf, lower - 1, upper + 1, math.inf], dtype=torch.float64)
     require_close("the cdf past the support", d.cdf(ends), [0, 0, 1, 1], 1e-12, "it should be")
-    points = torch.cat([row.draws[:200].double(), ends])
+    points = torch.cat([row.samples[:200].double(), ends])
     below, above = d.cdf(points), d.survival(points)
     require_close("cdf + survival", below + above, 1.0, 1e-10, "it should be")
     require_close("exp(log_cdf)", d.log_cdf(points).exp(), below, 1e-9 * below + 1e-300, "the cdf is")
@@ -170,13 +170,13 @@ def cdf(row: Subject) -> None:
 
 def quantiles(row: Subject) -> None:
     d = row.precise
-    levels = row.draws.new_tensor([1e-9, 1e-4, 0.03, 0.26, 0.5, 0.71, 0.95, 1 - 1e-6], dtype=torch.float64)
+    levels = row.samples.new_tensor([1e-9, 1e-4, 0.03, 0.26, 0.5, 0.71, 0.95, 1 - 1e-6], dtype=torch.float64)
     found = None if d.event_shape else answer(d, "icdf", levels)
     if found is None:
         raise NotApplicable("no icdf")
     if answer(d, "cdf", found) is None:
-        draws, found = row.draws[:, None], found.to(row.draws.dtype)
-        shares = levels.clamp((draws < found).double().mean(0), (draws <= found).double().mean(0))
+        samples, found = row.samples[:, None], found.to(row.samples.dtype)
+        shares = levels.clamp((samples < found).double().mean(0), (samples <= found).double().mean(0))
         margin = math.sqrt(_LOG_ODDS_OF_FALSE_ALARM / 2 / row.num_samples)  # Hoeffding's bound.
         require_close("the share of draws below icdf(p)", shares, levels, margin, "p is")
         return

@@ -19,8 +19,8 @@ def compared_values(
     d: Any, reference: Any, points: torch.Tensor
 ) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
     """Ours and the reference's answer, for each method that both have."""
-    score = "logpmf" if d.support.is_discrete else "logpdf"
-    calls: dict[str, tuple[str, tuple[torch.Tensor, ...]]] = {"log_prob": (score, (points,))}
+    log_prob = "logpmf" if d.support.is_discrete else "logpdf"
+    calls: dict[str, tuple[str, tuple[torch.Tensor, ...]]] = {"log_prob": (log_prob, (points,))}
     if not d.event_shape:
         levels = points.new_tensor([1e-6, 0.011, 0.27, 0.63, 0.991]).view(-1, *(1,) * d.ndim)
         calls |= {ours: (theirs, (points,)) for ours, theirs in _AT_POINTS.items()} | {

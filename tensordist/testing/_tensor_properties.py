@@ -1,4 +1,4 @@
-"""Laws of shapes, dtypes and batch operations. Each takes the whole distribution."""
+"""Properties of shapes, dtypes and batch operations. Each takes the whole distribution."""
 
 from __future__ import annotations
 
@@ -39,16 +39,19 @@ _OPERATIONS: dict[str, Callable[[Any], Any]] = {
 
 def shapes_and_dtypes(subject: Subject) -> None:
     d = unvalidated(subject.d)
-    draws = d.sample((2, 3), generator=subject.generator())
-    results = {"log_prob": (d.log_prob(draws), (2, 3, *d.shape)), "entropy": (answer(d, "entropy"), d.shape)}
-    if isinstance(draws, Tensor):
+    samples = d.sample((2, 3), generator=subject.generator())
+    results = {
+        "log_prob": (d.log_prob(samples), (2, 3, *d.shape)),
+        "entropy": (answer(d, "entropy"), d.shape),
+    }
+    if isinstance(samples, Tensor):
         whole = d.shape + d.event_shape
-        results["sample"] = draws, (2, 3, *whole)
-        results["log_prob of one event"] = d.log_prob(draws[(0,) * (2 + d.ndim)]), d.shape
+        results["sample"] = samples, (2, 3, *whole)
+        results["log_prob of one event"] = d.log_prob(samples[(0,) * (2 + d.ndim)]), d.shape
         results["rsample"] = answer(d, "rsample", (3,)), (3, *whole)
         results |= {name: (answer(d, name), whole) for name in SUMMARIES}
         for name in ("cdf", "survival", "log_cdf", "log_survival", "icdf"):
-            level = torch.full((), 0.5, dtype=d.dtype, device=draws.device)
+            level = torch.full((), 0.5, dtype=d.dtype, device=samples.device)
             results[f"{name} of a number"] = None if d.event_shape else answer(d, name, level), whole
     for name, (result, shape) in results.items():
         if result is not None:
@@ -59,16 +62,21 @@ def shapes_and_dtypes(subject: Subject) -> None:
 
 def own_samples(subject: Subject) -> None:
     d, count = unvalidated(subject.d), max(subject.num_samples // max(subject.d.numel(), 1), 10)
-    draws, scores = d.sample_and_log_prob((count,), generator=subject.generator())
-    share = float((~scores.isfinite()).double().mean())
-    require(share == 0, f"{share:.3%} of its own draws have no finite score")
-    require_close("the score of sample_and_log_prob", scores, d.log_prob(draws), 0.0, "log_prob gives")
-    if isinstance(draws, Tensor):
+    samples, log_probs = d.sample_and_log_prob((count,), generator=subject.generator())
+    share = float((~log_probs.isfinite()).double().mean())
+    require(share == 0, f"{share:.3%} of its own draws have no finite log-probability")
+    require_close(
+        "the log-probability of sample_and_log_prob", log_probs, d.log_prob(samples), 0.0, "log_prob gives"
+    )
+    if isinstance(samples, Tensor):
         require(d.support is not None, NO_SUPPORT)
-        require(satisfies(d.support, draws), f"a draw lies outside the support {d.support}")
+        require(satisfies(d.support, samples), f"a draw lies outside the support {d.support}")
     if d.has_rsample:
-        draws, scores = d.rsample_and_log_prob((count,), generator=subject.generator())
-        require(scores.isfinite() & d.log_prob(draws).isfinite(), "a draw of rsample has no finite score")
+        samples, log_probs = d.rsample_and_log_prob((count,), generator=subject.generator())
+        require(
+            log_probs.isfinite() & d.log_prob(samples).isfinite(),
+            "a draw of rsample has no finite log-probability",
+        )
     action = answer(d, "deterministic_sample")
     if isinstance(action, Tensor):
         require(
@@ -89,18 +97,20 @@ def generator(subject: Subject) -> None:
         require(
             torch.equal(before, global_state()), f"{method}(generator=...) draws from the global generator"
         )
-        require_close(f"a score of a seeded {method}", first, second, 0.0, "the same seed also gave")
+        require_close(
+            f"a log-probability of a seeded {method}", first, second, 0.0, "the same seed also gave"
+        )
 
 
 def batch_operations(subject: Subject) -> None:
     d = subject.d.detach()
     d = d.expand(3, *d.shape)
-    draws = d.sample(generator=subject.generator())
-    batch, scores, entropy = TensorDict({"x": draws}, d.shape), d.log_prob(draws), answer(d, "entropy")
+    samples = d.sample(generator=subject.generator())
+    batch, log_probs, entropy = TensorDict({"x": samples}, d.shape), d.log_prob(samples), answer(d, "entropy")
     precision = max(torch.finfo(d.dtype).eps ** 0.5, 2 * torch.finfo(d.dtype).eps)
     for name, operation in _OPERATIONS.items():
         moved = operation(d)
-        pairs = {"log_prob": (moved.log_prob(operation(batch)["x"]), scores)}
+        pairs = {"log_prob": (moved.log_prob(operation(batch)["x"]), log_probs)}
         if entropy is not None:
             pairs["entropy"] = moved.entropy(), entropy
         for what, (got, whole) in pairs.items():

@@ -1,4 +1,4 @@
-"""Laws of gradients: autograd against finite differences. Each takes one row."""
+"""Properties of gradients: autograd against finite differences. Each takes one row."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def _require_gradient(what: str, function: Callable[[Tensor], Tensor | None], st
 
 
 def gradients(row: Subject) -> None:
-    d, points = row.precise, row.draws[:4].double()
+    d, points = row.precise, row.samples[:4].double()
     levels, start = points.new_tensor([0.013, 0.31, 0.64, 0.987]), points.new_zeros(4)
     calls: dict[str, tuple[Tensor, ...]] = {"log_prob": (points,), "entropy": (), "mean": (), "variance": ()}
     if not d.event_shape:
@@ -119,8 +119,8 @@ def pathwise_gradient(row: Subject) -> None:
     """The gradient of a bounded function's mean through `rsample`, against how that mean really moves."""
     if not row.d._has_pathwise_gradient():
         raise NotApplicable("no rsample with a true gradient")
-    draws, count = row.draws.double(), row.num_samples // 2
-    lower, upper = draws.quantile(draws.new_tensor([0.2, 0.7]), dim=0)
+    samples, count = row.samples.double(), row.num_samples // 2
+    lower, upper = samples.quantile(samples.new_tensor([0.2, 0.7]), dim=0)
     width = torch.where(upper > lower, upper - lower, 1.0)
 
     def statistic(d: Any, *shape: int) -> Tensor:
@@ -128,11 +128,11 @@ def pathwise_gradient(row: Subject) -> None:
         return squashed.reshape(count, -1).sum(-1)  # type: ignore[no-any-return]
 
     for parameter, curve in _curves(row):
-        positions = draws.new_zeros(count, requires_grad=True)
+        positions = samples.new_zeros(count, requires_grad=True)
         slopes = _slopes(statistic(curve(positions)), positions)
         require(slopes.isfinite(), f"the gradient of rsample in {parameter} is not finite")
         size = float(slopes.square().mean().sqrt())
-        step = draws.new_tensor(0.1 / max(size, 1.0))
+        step = samples.new_tensor(0.1 / max(size, 1.0))
         change = (statistic(curve(step), count) - statistic(curve(-step), count)) / (2 * step)
         if change.isfinite().all():  # A step may take one bound past the other.
             slack = 6 * (change - slopes).std() / math.sqrt(count) + 0.05 * size + 1e-9
