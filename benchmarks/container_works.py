@@ -1,5 +1,6 @@
 """Container operations, against tensordict and tensorcontainer."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -60,6 +61,23 @@ def _operations(
         )
 
 
+def _writes(device: torch.device) -> Iterator[Work]:
+    def filled(kind: Any, shape: tuple[int, ...]) -> Any:
+        return kind({f"leaf{i}": torch.randn(*shape, 4, device=device) for i in range(12)}, shape)
+
+    indices = {
+        "[3]": (3, ()),
+        "[2:34]": (slice(2, 34), (32,)),
+        "[tensor]": (torch.randperm(10_000, device=device)[:32], (32,)),
+    }
+    for name, (index, shape) in indices.items():
+        writers: dict[str, Callable[[], object]] = {
+            library: partial(operator.setitem, filled(kind, (10_000,)), index, filled(kind, shape))
+            for library, kind in DICTS.items()
+        }
+        yield Work(f"buffer{name} = rows", "12 leaves of (10,000, 4)", 1, writers)
+
+
 def works(device: torch.device) -> Iterator[Work]:
     def leaves(names: Any) -> dict[str, Any]:
         return {name: torch.randn(32, 8, 4, device=device) for name in names}
@@ -77,6 +95,8 @@ def works(device: torch.device) -> Iterator[Work]:
         "tensorcontainer": lambda: Theirs(**fields, shape=(32, 8), device=None),
     }
     yield from _operations("TensorDataClass", "4 leaves of (32, 8, 4)", classes, 1, device)
+
+    yield from _writes(device)
 
     rows = 1_000_000
     data = {

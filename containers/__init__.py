@@ -23,9 +23,9 @@ from containers.sequences.packed import Packed, refuse
 from containers.storable import _restore, check_names
 from containers.strides import unbroadcast
 from containers.tensor_dataclass import TensorDataClass, constructor_keyword
-from containers.tensor_dict import TensorDict
+from containers.tensor_dict import TensorDict, leaves_of
 from containers.type_names import find_container, is_ours, public_name
-from containers.views import as_view_of
+from containers.views import as_view_of, unlink
 
 __all__ = [
     "NO_STATIC",
@@ -58,6 +58,7 @@ __all__ = [
     "is_ours",
     "is_readable",
     "is_traced",
+    "leaves_of",
     "load",
     "messages",
     "needs_gradient",
@@ -70,5 +71,6 @@ __all__ = [
     "stack",
     "stack_nt",
     "unbroadcast",
+    "unlink",
     "unpack",
 ]

@@ -14,6 +14,8 @@ DeviceLike = torch.device | str | int
 class MismatchError(ValueError, RuntimeError):
     """Shapes, devices or keys disagree. Code written for torch catches either base class."""
 
+    __module__ = "tensordist"
+
 
 class _Switch(threading.local):
     checking = True

@@ -6,11 +6,14 @@ import itertools
 import reprlib
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from containers.modes import is_readable
 from containers.node import Node
 
 MOST_KEYS = 200  # A notebook stores the text beside the HTML, so it must be small too.
+_MOST_VALUES = 8
 
 
 def tensor_facts(tensor: Tensor) -> str:
@@ -27,6 +30,29 @@ def node_facts(node: Node) -> str:
 
 def _summary(leaf: Any) -> str:
     return f"Tensor({tensor_facts(leaf)})" if isinstance(leaf, Tensor) else repr(leaf)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its elements can be read one by one."""
+    is_dense = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    return is_dense and not tensor.is_nested and is_readable(tensor)
+
+
+def values_repr(node: Node) -> str:
+    """One line with the values, for a class that asks for it, if all of its leaves are small. Or else the tree."""
+    leaves = node._data.values()
+    if not all(
+        isinstance(x, Tensor) and x.ndim < 3 and x.numel() <= _MOST_VALUES and is_plain(x) for x in leaves
+    ):
+        return tree_repr(node)
+    parts = [
+        f"{key}: {' '.join(repr(leaf).removeprefix('Parameter containing:').split())}"
+        for key, leaf in node._data.items()
+    ]
+    parts += [f"{name}={reprlib.repr(value)}" for name, value in node._static.items()]
+    if event_dims := getattr(node, "event_dims", 0):
+        parts.append(f"event_dims={event_dims}")
+    return f"{type(node).__name__}({', '.join(parts)})"
 
 
 def tree_repr(node: Node) -> str:

@@ -10,10 +10,9 @@ import reprlib
 from html import escape
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from containers.display import node_facts, tensor_facts
+from containers.display import is_plain, node_facts, tensor_facts
 from containers.node import Node
 
 MOST_ENTRIES = 400
@@ -103,10 +102,7 @@ def _indent(line: str) -> int:
 
 def _first_values(tensor: Tensor) -> str:
     """In row order, without a copy of the rest. Nothing if the elements cannot be read one by one."""
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    if not is_plain or tensor.is_meta or tensor.is_nested:
-        return ""
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if not is_plain(tensor):
         return ""
     corner = itertools.product(*(range(min(size, _VALUES_SHOWN)) for size in tensor.shape))
     values = [tensor.detach()[index].item() for index in itertools.islice(corner, _VALUES_SHOWN)]

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Size, Tensor
 
+from containers.batch_ops import BatchOps
 from containers.checks import MismatchError, Path, as_element
 from containers.node import Node
-from containers.shape_ops import ShapeOps
 
 C = TypeVar("C", bound=Node | Tensor)
 
@@ -98,9 +98,9 @@ def where(condition: Tensor, input: Any, other: Any) -> Any:
     if not isinstance(condition, Tensor) or condition.dtype != torch.bool:
         got = condition.dtype if isinstance(condition, Tensor) else type(condition).__name__
         raise MismatchError(f"where needs a bool tensor as its condition, got {got}")
-    if not isinstance(input, ShapeOps):
+    if not isinstance(input, BatchOps):
         input = _filled_like(other, input)
-    if not isinstance(other, ShapeOps):
+    if not isinstance(other, BatchOps):
         other = _filled_like(input, other)
     shape = input._shape
     if other._shape != shape or condition.shape != shape:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import ref
 
 import numpy as np
 import torch
@@ -20,8 +19,9 @@ from typing_extensions import Self
 from containers.checks import MismatchError, Path, as_shape, describe
 from containers.container import TensorContainer, expose_to_ddp
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
-from containers.strides import is_broadcast, unbroadcast
-from containers.views import origin, same_memory, views_of_fresh_rows
+from containers.own_rows import give_rows, lacks_rows
+from containers.strides import same_memory, span, strided, unbroadcast
+from containers.views import Cell, Column
 
 Pool = np.ndarray[Any, np.dtype[np.object_]]
 
@@ -89,12 +89,11 @@ class NonTensorData(TensorContainer):
     ['b', 'a', 'c', 'c']
     """
 
-    __slots__ = ("_pool", "_rows", "_shared", "_spread_from")
+    __slots__ = ("_pool", "_rows", "_shared")
 
     _shared: Any
     _pool: Pool | None
     _rows: Tensor | None
-    _spread_from: Any  # A weak reference to the pool that a write left, where older views still look.
 
     def __init__(
         self, data: Any, shape: Sequence[int] | None = None, *, batch_size: Sequence[int] | None = None
@@ -177,23 +176,21 @@ class NonTensorData(TensorContainer):
         new._shared, new._pool, new._rows = None, pool, _row_numbers(shape) if rows is None else rows
         return new
 
-    def _with_rows(self, rows: Tensor, fn: Any, piece: int | None = None) -> Self:
+    def _with_rows(self, rows: Tensor) -> Self:
         pool, own = self._pool_and_rows()
-        if not same_memory(rows, own):
-            return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
-        view = self._pooled(pool, rows.shape, rows)
-        view._origin = origin(self, fn, piece)
-        return view
+        if same_memory(rows, own):
+            return self._pooled(pool, rows.shape, rows)
+        return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
 
     def _move(self, fn: TensorFn, shape: Size, ndim: int) -> Self:
         if self._rows is None:
             return super()._move(fn, shape, ndim)
-        return self._with_rows(fn(self._rows), fn)
+        return self._with_rows(fn(self._rows))
 
     def _scatter(self, fn: Callable[[Tensor], Sequence[Tensor]], shapes: list[Size], ndim: int) -> list[Self]:
         if self._rows is None:
             return super()._scatter(fn, shapes, ndim)
-        return [self._with_rows(rows, fn, piece) for piece, rows in enumerate(fn(self._rows))]
+        return [self._with_rows(rows) for rows in fn(self._rows)]
 
     def _join(
         self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
@@ -207,10 +204,9 @@ class NonTensorData(TensorContainer):
         rows = fn([part.view(item._shape) for part, item in zip(numbers, items, strict=True)])
         return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
 
-    def _part_from_source(self) -> None:
+    def _copy_objects(self) -> None:
         if self._pool is not None:
             self._pool, self._rows = self._objects(), _row_numbers(self._shape)
-        self._origin = None
 
     def _as_source(self, value: Any, shape: Size, path: Path = ()) -> Any:
         if isinstance(value, Node):
@@ -219,39 +215,37 @@ class NonTensorData(TensorContainer):
 
     def _plan_write(self, write: Any, source: Any, path: Path) -> None:
         check_alike(self, write.ndim, source, write.source_ndim, path)
-        views = views_of_fresh_rows(self, write.whole, self._lacks_rows_of, NonTensorData._own_rows)
-        oldest = views[0][0] if views else self
-        if oldest._pool is None and source._pool is None and source._shared is oldest._shared:
+        if self._pool is None and source._pool is None and source._shared is self._shared:
             return
-        (pool, rows), before = oldest._pool_and_rows(), oldest._pool
-        if oldest._stores_rows_once() or (not views and write.seen_before(id(pool))):
-            pool, rows = oldest._objects(), _row_numbers(oldest._shape)
-        targets = write.rows.read(views[-1][1] if views else rows)
-        positions, objects = targets.reshape(-1).numpy(), source.expand(targets.shape)._objects()
+        objects = source.expand(write.rows.shape + self._shape[write.ndim :])._objects()
 
         def store() -> None:
-            pool[positions] = objects
-            if before is not None and before is not pool:
-                oldest._spread_from = ref(before)
-            for node, numbers in views or [(self, rows)]:
-                node._shared, node._pool, node._rows = None, pool, numbers
+            column = Column(self, "")
+            if self._pool is None or lacks_rows(column):
+                give_rows(column)
+            pool, rows = self._pool_and_rows()
+            pool[write.rows.read(rows).reshape(-1).numpy()] = objects
 
-        write.add_step(store)
+        write.add_objects(self, store, path)
 
-    def _stores_rows_once(self) -> bool:
-        return self._rows is None or is_broadcast(self._rows)
+    # To `views`, the row numbers are the one leaf.
 
-    def _own_rows(self) -> Tensor:
-        """The row numbers that this has once it is written to."""
-        return _row_numbers(self._shape) if self._rows is None or is_broadcast(self._rows) else self._rows
+    def _column_keys(self) -> list[str]:
+        return [""]
 
-    def _lacks_rows_of(self, parent: NonTensorData) -> bool:
-        """Whether the parent of this view stores its objects once, or did when the view was taken."""
-        if self._pool is None:
-            return parent._pool is not None or parent._shared is self._shared
-        if parent._pool is self._pool:
-            return parent._stores_rows_once()
-        return hasattr(parent, "_spread_from") and parent._spread_from() is self._pool
+    def _column(self, key: str) -> Any:
+        return self._pool_and_rows()[1]
+
+    def _reallocate(self, cells: Sequence[Cell]) -> None:
+        extent = span(cell.link.layout() for cell in cells)
+        pool, numbers = np.empty(len(extent), dtype=object), torch.arange(len(extent), device="cpu")
+        views = [strided(numbers, cell.link.layout(), extent.start) for cell in cells]
+        for cell, rows in zip(cells, views, strict=True):
+            pool[rows.reshape(-1).numpy()] = cell.node._objects()
+            if rows.numel() == len(extent) and not cell.link.only_reads:
+                break
+        for cell, rows in zip(cells, views, strict=True):
+            cell.node._shared, cell.node._pool, cell.node._rows = None, pool, rows
 
     def _has_keys(self) -> bool:
         return False

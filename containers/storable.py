@@ -10,6 +10,7 @@ from torch import Size
 from containers import type_names
 from containers.checks import MismatchError, Path, describe
 from containers.node import NO_STATIC, Node
+from containers.views import links_if_any, links_of
 
 
 class Storable(Node):
@@ -25,6 +26,13 @@ class Storable(Node):
 
     def _restore_state(self, state: dict[str, Any]) -> None:
         """The inverse of `_saved_state`. The shape and the leaves are already set."""
+
+    def _extra_state(self) -> Any:
+        """What a pytree context keeps beside the static fields. It is compared with `==`."""
+        return None
+
+    def _set_extra_state(self, state: Any) -> None:
+        pass
 
     def _check_stored(self, path: Path) -> None:
         """Check what is saved or loaded against the class's declarations, reading no tensor's values.
@@ -49,6 +57,8 @@ class Storable(Node):
         if parts["attributes"]:
             self.__dict__.update(parts["attributes"])
         self._restore_state(parts["state"])
+        if parts.get("is_shared"):
+            links_of(self)[0].group.is_shared = True
 
     def _device_of_leaves(self, default: torch.device) -> torch.device | None:
         """`torch.load(map_location=...)` moves tensors, and not the device that their container recorded."""
@@ -57,12 +67,10 @@ class Storable(Node):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Our classes go by name, as their modules are private. pickle imports a user's class as usual.
-        cls = type(self)
-        return (
-            _restore,
-            (type_names.public_name(cls) if type_names.is_ours(cls) else cls,),
-            self.__getstate__(),
-        )
+        cls, parts, links = type(self), self.__getstate__(), links_if_any(self)
+        if links and links[0].group.is_shared:
+            parts["is_shared"] = True
+        return _restore, (type_names.public_name(cls) if type_names.is_ours(cls) else cls,), parts
 
 
 def _restore(kind: str | type) -> Any:

@@ -21,6 +21,7 @@ from containers.node import NO_STATIC, Node
 from containers.non_tensor import NonTensorData
 from containers.storable import check_names
 from containers.tensor_dict import TensorDict
+from containers.views import unlink
 
 _PLAIN_TYPES = {"str", "int", "float", "bool", "bytes", "None", "NoneType", "Optional", "Union", "class"}
 _MAY_HAVE_ROWS = (dict, list, tuple, np.ndarray, Distribution)
@@ -69,7 +70,10 @@ def _accessor(field: _Field) -> property:
         return leaf._as_entry() if isinstance(leaf, NonTensorData) else leaf
 
     def assign(self: TensorDataClass, value: Any) -> None:
+        before = self._data.get(name)
         self._assign(field, value)
+        if value is not before:
+            unlink(name, self)
         self._data = {key: self._data[key] for key in self._fields if key in self._data}
         self._static = {key: self._static[key] for key in self._fields if key in self._static}
 

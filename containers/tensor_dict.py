@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from weakref import ref
 
 from torch import Size, Tensor
 from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.arithmetic import Arithmetic
+from containers.batch_ops import BatchOps
 from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit, describe
 from containers.container import expose_to_ddp
 from containers.entries import as_leaf
-from containers.indexing import Indexing
-from containers.node import NO_STATIC, Node
-from containers.views import as_view_of, parent_of
+from containers.node import NO_STATIC, Node, check_alike
+from containers.row_write import write_rows
+from containers.views import as_view_of, link_leaf, unlink
 
 Key = str | tuple[str, ...]
 _REQUIRED: Any = object()
@@ -56,7 +58,9 @@ class TensorDict(Arithmetic):
     tensor([4, 5, 6, 7])
     """
 
-    __slots__ = ()
+    __slots__ = ("_owner",)
+
+    _owner: Any  # Set by `leaves_of` alone, so no result of an operation has it.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -76,23 +80,29 @@ class TensorDict(Arithmetic):
             if shape is not None:
                 raise TypeError("give shape or its synonym batch_size, not both")
             shape = batch_size
+        source = None
         if type(data) is not dict:
             if isinstance(data, TensorDict):
                 shape = data._shape if shape is None else shape
                 device = data._device if device is None else device
-                data = data.copy()._data
+                source = data.copy()
+                data = source._data
             elif data is not None and not isinstance(data, Mapping):
                 raise TypeError(
                     f"data must be a mapping, got a {type(data).__name__}; 'data' is no keyword entry"
                 )
-        self._data, self._origin = {}, None
+        self._data = {}
         self._shape = as_shape(shape)
         self._device = None if device is None else as_device(device)
         self._static = NO_STATIC
         if data is not None:
             self._fill(data, ())
+        if source is not None:
+            as_view_of(source, self)
         if entries:
             self._fill(entries, ())
+            for key in entries if source is not None else ():
+                unlink(key, self)
 
     def _fill(self, table: Mapping[Any, Any], path: Path) -> None:
         leaves, size, place, ndim = self._data, self._shape, self._device, len(self._shape)
@@ -118,7 +128,6 @@ class TensorDict(Arithmetic):
     def _child(self) -> TensorDict:
         child = object.__new__(TensorDict)
         child._data, child._shape, child._device, child._static = {}, self._shape, self._device, NO_STATIC
-        child._origin = None
         return child
 
     def _insert(self, key: Path, value: Any, path: Path, replace: bool) -> None:
@@ -128,8 +137,15 @@ class TensorDict(Arithmetic):
                 raise KeyError(f"{describe(place)} is given twice")
             leaf = self._convert(value, place)
             check_fit(leaf, self._shape, self._device, place)
+            owner = getattr(self, "_owner", None)
+            if owner is not None:
+                self._check_replacement(name, leaf, place)
+            if self._data.get(name) is not leaf:
+                unlink(name, self, owner and owner())
             self._data[name] = leaf
             return
+        if name not in self._data:
+            self._check_keys_can_change(place)
         child = self._data[name] if name in self._data else self._child()
         if not isinstance(child, TensorDict):
             raise KeyError(
@@ -140,17 +156,22 @@ class TensorDict(Arithmetic):
         child._insert(key[1:], value, place, replace)
         self._data[name] = child
 
-    def _set(self, path: Path, value: Any) -> None:
-        owner = self._owner()
-        if owner is not None:
-            value = self._convert(value, path)
-            owner._check_replacement(path, value)
-        self._insert(path, value, (), replace=True)
+    def _check_keys_can_change(self, path: Path) -> None:
+        if getattr(self, "_owner", None) is not None:
+            raise KeyError(
+                f"cannot add or remove {describe(path)}: the parameters are {list(self._data)}; "
+                "assign another parameter as an attribute of the distribution"
+            )
 
-    def _owner(self) -> Any:
-        """The container of another kind, such as a distribution, whose very table of leaves this is."""
-        parent = None if is_compiling() else parent_of(self)
-        return parent if parent is not None and parent._data is self._data else None
+    def _check_replacement(self, name: str, leaf: Any, path: Path) -> None:
+        if name not in self._data:
+            self._check_keys_can_change(path)
+        check_alike(self._data[name], 0, leaf, 0, path)
+
+    def _adopt(self, key: Path, source: Node, name: str) -> None:
+        """Take a leaf of `source`, which is a part of a `copy`, so that it stays a view of the same rows."""
+        self._insert(key, source._data[name], (), replace=False)
+        link_leaf(source, name, self._find(key[:-1]), key[-1])
 
     def _find(self, path: Path) -> Any:
         """The leaf at `path`, which may lead into any kind of container."""
@@ -169,13 +190,13 @@ class TensorDict(Arithmetic):
                 return leaf if isinstance(leaf, Tensor) else _entry(leaf)
             if _is_key(index):
                 return _entry(self._find(_as_path(index)))
-        return Indexing.__getitem__(self, index)
+        return BatchOps.__getitem__(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if _is_key(index):
-            self._set(_as_path(index), value)
+        if isinstance(index, (str, tuple)) and _is_key(index):
+            self._insert(_as_path(index), value, (), replace=True)
         else:
-            super().__setitem__(index, value)
+            write_rows(self, index, value)
 
     def __delitem__(self, key: Key) -> None:
         path = _as_path(key)
@@ -183,9 +204,9 @@ class TensorDict(Arithmetic):
         parent = self._find(path[:-1])
         if not isinstance(parent, TensorDict):
             raise KeyError(f"cannot remove {describe(path)} from a {type(parent).__name__}")
-        if parent._owner() is not None:
-            raise KeyError(f"cannot remove {describe(path)} from a {type(parent._owner()).__name__}")
+        parent._check_keys_can_change(path)
         del parent._data[path[-1]]
+        unlink(path[-1], parent)
 
     def __contains__(self, key: object) -> bool:
         if not _is_key(key):
@@ -218,10 +239,10 @@ class TensorDict(Arithmetic):
 
     def update(self, other: Mapping[Any, Any] | TensorDict | None = None, /, **entries: Any) -> Self:
         """Set many keys, all or none. Nested TensorDicts are merged, and other leaves replaced."""
-        owner = self._owner()
-        stand_in: Any = (self if owner is None else owner).copy()
-        # The rehearsal raises whatever the real thing would.
-        for target in (stand_in if owner is None else stand_in.params, self):
+        rehearsal = self.copy()  # It raises whatever the real thing would.
+        if getattr(self, "_owner", None) is not None:
+            rehearsal._owner = ref(rehearsal)
+        for target in (rehearsal, self):
             for table in ({} if other is None else other, entries):
                 target._merge(table, ())
         return self
@@ -232,7 +253,7 @@ class TensorDict(Arithmetic):
             if isinstance(value, (Mapping, TensorDict)) and isinstance(self.get(place), TensorDict):
                 self._merge(value, place)
             else:
-                self._set(place, value)
+                self._insert(place, value, (), replace=True)
 
     def like(self, data: Mapping[Any, Any], device: DeviceLike | None = None) -> Self:
         """Other entries in a TensorDict of this class and batch shape, and by default of this device."""
@@ -269,30 +290,31 @@ class TensorDict(Arithmetic):
         source, new = self.copy(), self.exclude(*mapping)
         moved = {_as_path(old): _as_path(name) for old, name in mapping.items()}
         for old, name in moved.items():
-            new._insert(name, source._find(old), (), replace=False)
+            new._adopt(name, source._find(old[:-1]), old[-1])
         order = [moved.get((key,), (key,))[0] for key in self._data]
         new._data = {key: new._data[key] for key in (*order, *new._data) if key in new._data}
         return new
 
-    def _flat_items(self, path: Path) -> Iterator[tuple[Path, Any]]:
+    def _flat_items(self, path: Path) -> Iterator[tuple[Path, Node]]:
+        """The path of each leaf, with the TensorDict that holds it."""
         for key, leaf in self._data.items():
             if isinstance(leaf, TensorDict) and leaf._data:
                 yield from leaf._flat_items((*path, key))
             else:
-                yield (*path, key), leaf
+                yield (*path, key), self
 
     def flatten_keys(self, separator: str = ".") -> Self:
         """Nested TensorDicts as one level, with joined keys. Other containers stay whole."""
         new = self._new({}, self._shape)
-        for path, leaf in self.copy()._flat_items(()):
-            new._insert((separator.join(path),), leaf, (), replace=False)
+        for path, holder in self.copy()._flat_items(()):
+            new._adopt((separator.join(path),), holder, path[-1])
         return new
 
     def unflatten_keys(self, separator: str = ".") -> Self:
         """The inverse of `flatten_keys`."""
-        new = self._new({}, self._shape)
-        for key, leaf in self.copy()._data.items():
-            new._insert(tuple(key.split(separator)), leaf, (), replace=False)
+        new, source = self._new({}, self._shape), self.copy()
+        for key in source._data:
+            new._adopt(tuple(key.split(separator)), source, key)
         return new
 
     def to_dict(self) -> dict[str, Any]:
@@ -300,3 +322,11 @@ class TensorDict(Arithmetic):
         return {
             key: value.to_dict() if isinstance(value, TensorDict) else value for key, value in self.items()
         }
+
+
+def leaves_of(owner: Node) -> TensorDict:
+    """A TensorDict on the very table of leaves of `owner`, for it to keep. Its keys and shapes are fixed."""
+    leaves = object.__new__(TensorDict)
+    leaves._data, leaves._shape, leaves._device = owner._data, owner._shape, owner._device
+    leaves._static, leaves._owner = NO_STATIC, ref(owner)
+    return as_view_of(owner, leaves)

@@ -1,155 +1,264 @@
-"""Keeping a view joined to its parent when a write needs rows that the parent stores only once.
+"""Which containers are views of the same rows, so that a leaf that is stored once can get rows in all of them.
 
-A broadcast parameter, a default and a shared object each stand for many rows with one value. Before such a row
-is written through a view, the parent gets one value per row, and the view is taken again. Otherwise the write
-would miss the parent, or change all of its rows.
+A container and its views are a `Group`. Each has a `Link` that says where its rows lie among the group's, as
+sizes, strides and an offset. The leaves that stand for one leaf of the first container are a *column*. Links
+are weak and copies have none, so nothing is kept alive.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
 import torch
 from torch import Size, Tensor
 from torch.compiler import is_compiling
-from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils.weak import WeakIdKeyDictionary
 
-from containers.strides import is_broadcast
+from containers.strides import Layout, with_inner
 
-if TYPE_CHECKING:
-    from containers.node import Node
-
-N = TypeVar("N", bound="Node")
+T = TypeVar("T")
 TensorFn = Callable[[Tensor], Tensor]
-# A container, or None once it is freed, its batch shape, and the operation that was applied to it.
-Step = tuple[Any, Size, TensorFn]
 
-_LONGEST_CHAIN = 16  # `x = x[1:]` in a loop must not pile up history.
-# For each leaf that a write gave rows of its own, the memory that it had before, where older views still look.
-_EARLIER_MEMORY = WeakIdKeyDictionary()
+LOCK = threading.RLock()  # Held while a view is taken and while a write is planned.
+if hasattr(os, "register_at_fork"):  # A child must not inherit it from another thread.
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
-
-def origin(parent: Any, fn: Any, piece: int | None = None) -> Any:
-    """The record that a result of `fn` keeps. It holds no container alive."""
-    earlier = getattr(parent, "_origin", None)
-    if earlier is None or earlier[5] == _LONGEST_CHAIN:
-        return ref(parent), fn, piece, parent._shape, None, 1
-    return ref(parent), fn, piece, parent._shape, earlier, earlier[5] + 1
+_MOST_PENDING = 8
+_FEWEST_NEWCOMERS = 32
+_OWN_KEYS: dict[str, Hashable] = {}
 
 
-def unchanged(tensor: Tensor) -> Tensor:
-    return tensor
+class Group(set["Link"]):
+    __slots__ = ("is_expansion", "is_shared", "newcomers", "room", "root", "shape", "with_rows")
+
+    root: ref[Any]
+    shape: Size
+    with_rows: tuple[Hashable, ...]  # The columns that are known to have rows of their own.
+    is_expansion: bool  # Its memory is that of the container that was expanded.
+    is_shared: bool  # With other processes, which would not see a new leaf.
+    newcomers: list[ref[Any]]  # Views that have only a note in the place of a link, as most never need one.
+    room: int  # How many of those there may be before the freed ones are dropped.
+
+    def links(self) -> list[Link]:
+        while self.newcomers:
+            if (node := self.newcomers.pop()()) is not None:
+                links_of(node)
+        return list(self.copy())
 
 
-def as_view_of(parent: Any, node: N) -> N:
-    """Record that `node` holds the very tensors of `parent`."""
+class Link(ref[Any]):
+    """A container's place in a group. Its first link covers any key that its other links do not name."""
+
+    __slots__ = ("graph", "group", "known", "names", "only_reads", "pending")
+    __hash__ = object.__hash__
+
+    group: Group
+    known: Layout | None  # None for all of the group's rows.
+    pending: tuple[TensorFn, ...]  # Operations since `known`, which are replayed only when it is needed.
+    names: dict[str, Hashable]  # The columns of keys, where they differ. It is replaced and never edited.
+    only_reads: bool  # An expansion follows its source, until it is written to.
+    graph: object  # Views with the same one share their autograd history.
+
+    def layout(self) -> Layout:
+        sizes, strides, offset = self.known or with_inner(((), (), 0), self.group.shape)
+        if self.pending:
+            rows = torch.empty_strided(sizes, strides, dtype=torch.bool, device="meta")
+            for step in self.pending:
+                rows = step(rows)
+            sizes, strides, offset = tuple(rows.shape), rows.stride(), offset + int(rows.storage_offset())
+            self.known, self.pending = (sizes, strides, offset), ()
+        return sizes, strides, offset
+
+    def passed_to(self, node: Any, step: TensorFn | None = None) -> Link:
+        if len(self.pending) == _MOST_PENDING:
+            self.layout()
+        group = self.group
+        new = Link(node, group.discard)
+        new.group, new.known, new.names = group, self.known, self.names
+        new.only_reads, new.graph = self.only_reads, self.graph
+        new.pending = self.pending if step is None else (*self.pending, step)
+        group.add(new)
+        return new
+
+
+def _new_group(node: Any, is_expansion: bool = False) -> Link:
+    group = Group()
+    group.root, group.shape, group.with_rows = ref(node), node._shape, ()
+    group.is_expansion, group.is_shared = is_expansion, False
+    group.newcomers, group.room = [], _FEWEST_NEWCOMERS
+    link = Link(node, group.discard)
+    link.group, link.known, link.names, link.pending = group, None, _OWN_KEYS, ()
+    link.only_reads, link.graph = False, None
+    group.add(link)
+    return link
+
+
+def links_if_any(node: Any) -> list[Link]:
+    links = getattr(node, "_links", None)
+    if type(links) is not tuple:
+        return links or []
+    with LOCK:
+        if node._links is links:
+            source, names, step, graph = links
+            link = source.passed_to(node, step)
+            link.names, link.graph, node._links = names, graph, [link]
+        return node._links  # type: ignore[no-any-return]
+
+
+def links_of(node: Any) -> list[Link]:
+    if not links_if_any(node):
+        node._links = [_new_group(node)]
+    return node._links  # type: ignore[no-any-return]
+
+
+def _fitted(link: Link, node: Any) -> Link:
+    """The link with a layout for all of the batch dimensions of a node that has more than its source."""
+    layout = link.layout()
+    link.known = with_inner(layout, node._shape[len(layout[0]) :])
+    return link
+
+
+def link_view(source: Any, view: Any, step: TensorFn | None = None, detached: bool = False) -> None:
+    """Record that each node of `view` is `step` of the same node of `source`, or has its very rows."""
+    if type(view) is not type(source):  # An item of a NestedBatch.
+        return
+    links = getattr(source, "_links", None)
+    if type(links) is not list:
+        links = links_of(source)
+    if len(links) == 1:
+        link = links[0]
+        group, view._links = link.group, (link, link.names, step, object() if detached else link.graph)
+        group.newcomers.append(ref(view))
+        if len(group.newcomers) > group.room:
+            group.newcomers = [other for other in group.newcomers if other() is not None]
+            group.room = 2 * len(group.newcomers) + _FEWEST_NEWCOMERS
+    else:
+        view._links = [link.passed_to(view, step) for link in links]
+        for link in view._links if detached else ():
+            link.graph = object()
+    for key, leaf in source._data.items():
+        if not isinstance(leaf, Tensor):
+            link_view(leaf, view._data[key], step, detached)
+
+
+def as_view_of(source: Any, view: T) -> T:
+    """Record that `view`, whose batch shape may be longer or shorter, holds the very leaves of `source`."""
     if not is_compiling():
-        node._origin = origin(parent, unchanged)
-    return node
+        with LOCK:
+            node: Any = view
+            node._links = [link.passed_to(node) for link in links_of(source)]
+            for link in node._links if len(node._shape) > len(source._shape) else ():
+                _fitted(link, node)
+    return view
 
 
-def _memory(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+def link_expansion(source: Any, expansion: Any, step: TensorFn) -> None:
+    """An expansion starts a group, as its rows are new, and reads from each group that can still be written to."""
+    expansion._links = [_new_group(expansion, is_expansion=True)]
+    for link in links_of(source):
+        if not link.only_reads or any(not other.only_reads for other in link.group.links()):
+            follower = link.passed_to(expansion, step)
+            if link is source._links[0]:
+                follower.names = {key: key for key in source._column_keys()} | link.names
+            follower.only_reads = True
+            expansion._links.append(follower)
+    for key, leaf in source._data.items():
+        if not isinstance(leaf, Tensor):
+            link_expansion(leaf, expansion._data[key], step)
 
 
-def same_memory(first: Tensor, second: Tensor) -> bool:
-    return _memory(first) == _memory(second)
+def _columns(node: Any, key: str) -> list[tuple[Link, Hashable]]:
+    """The column that writes to a key go to, and then those that it reads from, the latest first."""
+    first, *others = links_of(node)
+    named = [(link, link.names[key]) for link in others if key in link.names]
+    if named and not named[0][0].only_reads:
+        return named
+    return [(first, first.names.get(key, key)), *named]
 
 
-def with_own_rows(leaf: Tensor) -> Tensor:
-    """A copy that is to take the place of `leaf` in its container."""
-    fresh = leaf.clone(memory_format=torch.contiguous_format)
-    if not is_compiling() and not torch._C._are_functorch_transforms_active():
-        _EARLIER_MEMORY[fresh] = StorageWeakRef(leaf.untyped_storage())  # It keeps the address from reuse.
-    return fresh
+def link_leaf(source: Any, key: str, target: Any, new_key: str) -> None:
+    """Record that a leaf of `target` is one of `source`, which may be another node's and under another key."""
+    if is_compiling():
+        return
+    with LOCK:
+        unlink(new_key, target)
+        links, after = links_of(target), 0
+        for link, name in _columns(source, key):
+            traits = link.layout(), link.only_reads, link.graph
+            for after, known in enumerate(links[after + 1 :], after + 1):  # noqa: B007, B020
+                if known.group is link.group and (known.layout(), known.only_reads, known.graph) == traits:
+                    break
+            else:
+                known, after = _fitted(link.passed_to(target), target), len(links)
+                known.names = {}
+                links.append(known)
+            known.names = {**known.names, new_key: name}
 
 
-def has_moved_on(theirs: Tensor, mine: Tensor | None) -> bool:
-    """Whether a parent's leaf got its own rows after a view took `mine` from it, or took the default."""
-    return theirs in _EARLIER_MEMORY and (mine is None or _EARLIER_MEMORY[theirs].cdata == _memory(mine))
+def _stop_following(links: list[Link], key: str) -> None:
+    for link in links:
+        link.names = {other: name for other, name in link.names.items() if other != key}
 
 
-def _steps(node: Any) -> list[Step]:
-    steps: list[Step] = []
-    record = getattr(node, "_origin", None)
-    while record is not None:
-        parent, fn, piece, shape, record, _ = record
-        steps.append((parent(), shape, fn if piece is None else lambda rows, fn=fn, i=piece: fn(rows)[i]))  # type: ignore[misc]
-    return steps[::-1]
+def unlink(key: str, *nodes: Any) -> None:
+    """Start a new column for a key that is given another leaf, in nodes that have one table of leaves."""
+    name = None if is_compiling() else object()
+    for node in nodes if name else ():
+        if getattr(node, "_last_write", None):
+            node._last_write = None  # It holds the old leaf.
+        if links := links_if_any(node):
+            links[0].names = {**links[0].names, key: name}
+            _stop_following(links[1:], key)
 
 
-def parent_of(node: Any) -> Any:
-    record = getattr(node, "_origin", None)
-    return None if record is None else record[0]()
+class Cell(NamedTuple):
+    """A column's leaf in one container."""
+
+    node: Any
+    key: str
+    link: Link
+
+    def settle(self) -> None:
+        """Stop following the sources of an expansion, once this leaf has other memory."""
+        links = [link for link, _ in _columns(self.node, self.key)]
+        _stop_following(links[[link is self.link for link in links].index(True) + 1 :], self.key)
 
 
-def _replayed(rows: Tensor, steps: list[Step], node: Any) -> Iterator[tuple[Any, Tensor]]:
-    for container, _, fn in steps:
-        if container is not None:
-            yield container, rows
-        rows = fn(rows)
-    yield node, rows
+class Column:
+    def __init__(self, node: Any, key: str) -> None:
+        link, self.name = _columns(node, key)[0]
+        self.own, self.group = Cell(node, key, link), link.group
 
+    def _cells_of(self, link: Link) -> list[Cell]:
+        node = link()
+        if node is None:
+            return []
+        keys = [key for key, name in link.names.items() if name == self.name]
+        if isinstance(self.name, str) and self.name not in link.names:
+            keys.append(self.name)
+        return [
+            Cell(node, key, link)
+            for key in keys
+            if (key in node._data or key in node._column_keys())
+            and any(other is link for other, _ in _columns(node, key))
+        ]
 
-def _gives_view(steps: list[Step]) -> bool:
-    """Whether the steps give a view of a plain tensor, with no row repeated."""
-    rows = torch.empty(steps[0][1], dtype=torch.bool, device="cpu")
-    try:
-        for _, _, fn in steps:
-            rows, before = fn(rows), rows
-            if not same_memory(rows, before) or is_broadcast(rows):
-                return False
-    except (RuntimeError, IndexError):
-        return False
-    return True
+    def cells(self) -> list[Cell]:
+        """In every live container, the largest first."""
+        found = [cell for link in self.group.links() for cell in self._cells_of(link)]
+        return sorted(found, key=lambda cell: (cell.link.only_reads, -Size(cell.link.layout()[0]).numel()))
 
+    def root(self) -> Cell | None:
+        """The cell of which all others are views, if it is still there."""
+        root = self.group.root()
+        link = None if root is None else links_of(root)[0]
+        cells = self._cells_of(link) if link is not None and link.group is self.group else []
+        return cells[0] if cells else None
 
-def is_view(node: Any) -> bool:
-    """Whether the last operation that made `node` shares rows with its parent, which is alive."""
-    parent = parent_of(node)
-    return parent is not None and _gives_view(_steps(node)[-1:]) and _shares_tensors(node, parent)
-
-
-def _shares_tensors(node: Any, parent: Any) -> bool:
-    """Whether `reshape` or `contiguous` copies depends on the strides of the real tensors."""
-    theirs = dict(parent._tensors())
-    pairs = [(theirs[path], mine) for path, mine in node._tensors() if path in theirs]
-    varying = [pair for pair in pairs if not is_broadcast(pair[0]) and not has_moved_on(*pair)] or pairs
-    return not varying or any(same_memory(*pair) or has_moved_on(*pair) for pair in varying)
-
-
-def views_of_fresh_rows(
-    node: Any, whole: Any, needs_rows: Callable[[Any], bool], fresh: Callable[[Any], Tensor]
-) -> list[Any]:
-    """Each container from the oldest parent that `needs_rows` down to `node`, with its view of `fresh(parent)`.
-
-    `node` is a part of `whole`, the container that is written to.
-    """
-    if is_compiling() or getattr(node, "_origin", None) is None:
-        return []
-    steps, outer = _steps(node), _steps(whole)
-    for back in range(len(steps), 0, -1):
-        parent = steps[-back][0]
-        if parent is not None and needs_rows(parent) and _gives_view(steps[-back:]):
-            outer_parent = outer[-back][0] if back <= len(outer) else None
-            if _shares_tensors(node, parent) and (
-                outer_parent is None or _shares_tensors(whole, outer_parent)
-            ):
-                return list(_replayed(fresh(parent), steps[-back:], node))
-    return []
-
-
-def serves_other_views(node: Any, leaf: Tensor) -> bool:
-    """Whether a leaf has too little memory for the rows of a freed parent, whose other views then share it."""
-    if getattr(node, "_origin", None) is None or leaf._base is None:
-        return False
-    steps = _steps(node)
-    capacity = leaf.untyped_storage().nbytes() // leaf.element_size()
-    per_row = leaf.shape[len(node._shape) :].numel()
-    return any(
-        parent is None and capacity < shape.numel() * per_row and _gives_view(steps[start:])
-        for start, (parent, shape, _) in enumerate(steps)
-    )
+    def widest(self) -> list[Cell]:
+        """Cells that between them hold all the rows that can be written."""
+        root = self.root()
+        return [root] if root else [cell for cell in self.cells() if not cell.link.only_reads]

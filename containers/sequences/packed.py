@@ -52,7 +52,7 @@ class Packed(TensorContainer):
         new._layout = Layout.of(shapes, axes)
         if isinstance(first, Arithmetic):
             rank = max(item.ndim for item in items)
-            tables, is_cut = first._tables(items, rank, path), rank > ndim
+            tables, is_cut = [item._data for item in first._alike(items, rank, path)], rank > ndim
             for key in tables[0]:
                 leaves = [table[key] for table in tables]
                 if is_cut and all(isinstance(x, NonTensorData) and x._pool is None for x in leaves):
@@ -136,6 +136,9 @@ class Packed(TensorContainer):
             yield path, self._values
         else:
             yield from super()._tensors(path) if self._is_branch else self._values._tensors(path)
+
+    def _any_tensor(self, test: Callable[[Tensor], bool]) -> bool:
+        return any(test(tensor) for _, tensor in self._tensors())
 
     def _holds_tensors(self) -> bool:
         return any(True for _ in self._tensors())

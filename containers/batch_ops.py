@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import torch
@@ -12,7 +14,12 @@ from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.checks import describe
-from containers.node import Node, stand_in
+from containers.node import Node, TensorFn, stand_in
+from containers.relayout import first_obstacle, relaid, rows_fit
+from containers.row_index import RowIndex
+from containers.row_write import write_rows
+from containers.strides import can_view
+from containers.views import LOCK, link_expansion, link_view
 
 Ints = int | Sequence[int]
 
@@ -26,7 +33,14 @@ def _unpack(values: tuple[Any, ...], named: Sequence[int] | None = None) -> tupl
     return values
 
 
-class ShapeOps(Node):
+def _reshaping(method: Callable[..., Tensor], shape: Size, ndim: int) -> TensorFn:
+    if not shape:
+        return lambda leaf: method(leaf, leaf.shape[ndim:])
+    sizes = tuple(shape)  # Tuples slice and unpack faster than a Size does.
+    return lambda leaf: method(leaf, *sizes, *tuple(leaf.shape)[ndim:])
+
+
+class BatchOps(Node):
     __slots__ = ()
 
     def dim(self) -> int:
@@ -39,6 +53,60 @@ class ShapeOps(Node):
         """The number of batch elements."""
         return math.prod(self._shape)
 
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError(f"len() of a {type(self).__name__} with no batch dimension")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self._shape:
+            raise TypeError(f"iteration over a {type(self).__name__} with no batch dimension")
+        return iter(self.unbind(0))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, key: object) -> bool:
+        # Python would compare it with each row, and always answer False.
+        raise TypeError(f"`in` is not defined for a {type(self).__name__}; for objects, search tolist()")
+
+    def __getitem__(self, index: Any) -> Self:
+        shape, kind = self._shape, type(index)
+        if shape and not is_compiling():
+            # The three commonest indices need no stand-in to tell their shape.
+            if kind is int and -shape[0] <= index < shape[0]:
+                return self._view(itemgetter(index), shape[1:], len(shape))
+            if kind is slice and index.step is None:
+                start, stop, _ = index.indices(shape[0])
+                sizes = Size((stop - start if stop > start else 0, *tuple(shape)[1:]))
+                return self._view(itemgetter(slice(start, stop)), sizes, len(shape))
+            if kind is Tensor and index.ndim == 1 and index.dtype is torch.int64 and index.is_cpu:
+                taken = self._take(index)
+                if taken is not None:
+                    return taken
+        rows = RowIndex(index, shape)
+        return (self._view if rows.is_view else self._move)(rows.read, rows.shape, len(shape))
+
+    def _take(self, index: Tensor) -> Self | None:
+        """Rows by `index_select`, which is faster than indexing but refuses negative positions."""
+        if not self._holds_tensors() or 0 in self._shape:
+            return None
+        try:
+            return self._move(
+                lambda leaf: torch.index_select(leaf, 0, index) if leaf.is_cpu else leaf[index],
+                index.shape,
+                1,
+            )
+        except (IndexError, RuntimeError):
+            return None
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        write_rows(self, index, value)
+
+    def _as_source(self, value: Any, shape: Size) -> Any:
+        """Turn what a user assigns to rows of this `shape` into a node or a number."""
+        return value
+
     def _axis(self, dim: int) -> int:
         """A valid `dim` counted from the left, which is how it stays off the event dimensions."""
         return dim + len(self._shape) if dim < 0 else dim
@@ -50,11 +118,9 @@ class ShapeOps(Node):
                 return Size(sizes)
         return stand_in(self._shape).reshape(sizes).shape
 
-    def _reshape(self, shape: Size) -> Self:
-        ndim, sizes = len(self._shape), tuple(shape)  # Tuples slice and unpack faster than a Size does.
-        if not sizes:
-            return self._move(lambda leaf: leaf.reshape(leaf.shape[ndim:]), shape, ndim)
-        return self._move(lambda leaf: leaf.reshape(*sizes, *tuple(leaf.shape)[ndim:]), shape, ndim)
+    def _reshape(self, shape: Size, fn: TensorFn | None = None) -> Self:
+        fn = fn or _reshaping(Tensor.reshape, shape, len(self._shape))
+        return relaid(self, fn, shape, lambda sizes, strides, ndim: can_view(sizes[:ndim], strides, shape))
 
     def reshape(self, *sizes: Ints, shape: Sequence[int] | None = None) -> Self:
         return self._reshape(self._resolve(_unpack(sizes, shape)))
@@ -62,27 +128,28 @@ class ShapeOps(Node):
     def view(self, *sizes: Ints, size: Sequence[int] | None = None) -> Self:
         """Reshape without copying. A leaf that is broadcast against its siblings is copied if it must be."""
         shape = self._resolve(_unpack(sizes, size))
-        if is_compiling() or not shape:
+        if is_compiling():
             return self._reshape(shape)
-        ndim, lengths = len(self._shape), tuple(shape)
+        ndim = len(self._shape)
+
+        def fits(sizes: Sequence[int], strides: Sequence[int], ndim: int) -> bool:
+            return can_view(sizes[:ndim], strides, shape)
+
         try:
-            return self._move(lambda leaf: leaf.view(*lengths, *tuple(leaf.shape)[ndim:]), shape, ndim)
+            if rows_fit(self, fits):
+                return self._view(_reshaping(Tensor.view, shape, ndim), shape, ndim)
         except RuntimeError:
-            self._check_viewable(shape)
+            pass
+        if (path := first_obstacle(self, fits)) is not None:
+            raise RuntimeError(
+                f"{describe(path)}: view size is not compatible with its size and stride; use reshape instead"
+            )
         return self._reshape(shape)
 
-    def _check_viewable(self, shape: Size) -> None:
-        ndim, tensors = len(self._shape), list(self._tensors())
-        varying = [d for d in range(ndim) if self._shape[d] > 1 and any(t.stride(d) for _, t in tensors)]
-        for path, tensor in tensors:
-            if all(tensor.stride(d) for d in varying):
-                try:
-                    tensor.view(shape + tensor.shape[ndim:])
-                except RuntimeError as error:
-                    raise RuntimeError(f"{describe(path)}: {error}") from None
-
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
-        return self._reshape(stand_in(self._shape).flatten(start_dim, end_dim).shape)
+        shape = stand_in(self._shape).flatten(start_dim, end_dim).shape
+        first, last = self._axis(start_dim), self._axis(end_dim)
+        return self._reshape(shape, (lambda leaf: leaf.flatten(first, last)) if self._shape else None)
 
     def unflatten(self, dim: int, sizes: Sequence[int]) -> Self:
         return self._reshape(stand_in(self._shape).unflatten(dim, sizes).shape)
@@ -95,20 +162,20 @@ class ShapeOps(Node):
     def unsqueeze(self, dim: int) -> Self:
         shape, ndim = stand_in(self._shape).unsqueeze(dim).shape, len(self._shape)
         axis = dim % (ndim + 1)
-        return self._move(lambda leaf: leaf.unsqueeze(axis), shape, ndim)
+        return self._view(lambda leaf: leaf.unsqueeze(axis), shape, ndim)
 
     def permute(self, *order: Ints, dims: Sequence[int] | None = None) -> Self:
         given = _unpack(order, dims)
         shape, ndim = stand_in(self._shape).permute(given).shape, len(self._shape)
         axes = [self._axis(dim) for dim in given]
-        return self._move(lambda leaf: leaf.permute([*axes, *range(ndim, leaf.ndim)]), shape, ndim)
+        return self._view(lambda leaf: leaf.permute([*axes, *range(ndim, leaf.ndim)]), shape, ndim)
 
     def transpose(self, dim0: int, dim1: int) -> Self:
         shape = stand_in(self._shape).transpose(dim0, dim1).shape
         if not shape:
             return self._reshape(shape)
         first, second = self._axis(dim0), self._axis(dim1)
-        return self._move(lambda leaf: leaf.transpose(first, second), shape, len(shape))
+        return self._view(lambda leaf: leaf.transpose(first, second), shape, len(shape))
 
     def t(self) -> Self:
         stand_in(self._shape).t()
@@ -119,11 +186,20 @@ class ShapeOps(Node):
         if not shape:
             return self._reshape(shape)
         old, new = ([self._axis(dim) for dim in _unpack((dims,))] for dims in (source, destination))
-        return self._move(lambda leaf: leaf.movedim(old, new), shape, len(shape))
+        return self._view(lambda leaf: leaf.movedim(old, new), shape, len(shape))
 
     def expand(self, *sizes: Ints, size: Sequence[int] | None = None) -> Self:
         shape, ndim = stand_in(self._shape).expand(_unpack(sizes, size)).shape, len(self._shape)
-        return self._move(lambda leaf: leaf.expand(shape + leaf.shape[ndim:]), shape, ndim)
+
+        def spread(leaf: Tensor) -> Tensor:
+            return leaf.expand(shape + leaf.shape[ndim:])
+
+        if is_compiling() or math.prod(shape) <= self.numel():
+            return self._view(spread, shape, ndim)
+        with LOCK:
+            expansion = self._move(spread, shape, ndim)
+            link_expansion(self, expansion, spread)
+        return expansion
 
     def repeat(self, *counts: Ints, repeats: Sequence[int] | None = None) -> Self:
         times, ndim = _unpack(counts, repeats), len(self._shape)
@@ -137,7 +213,8 @@ class ShapeOps(Node):
 
     def narrow(self, dim: int, start: int, length: int) -> Self:
         shape, axis = stand_in(self._shape).narrow(dim, start, length).shape, self._axis(dim)
-        return self._move(lambda leaf: leaf.narrow(axis, start, length), shape, len(shape))
+        first = int(start) if isinstance(start, Tensor) else start
+        return self._view(lambda leaf: leaf.narrow(axis, first, shape[axis]), shape, len(shape))
 
     def index_select(self, dim: int, index: Tensor) -> Self:
         shape = stand_in(self._shape, index.device).index_select(dim, index).shape
@@ -179,12 +256,29 @@ class ShapeOps(Node):
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:
         count, axis = stand_in(self._shape).size(dim), self._axis(dim)
         shapes = [self._shape[:axis] + self._shape[axis + 1 :]] * count
-        return tuple(self._scatter(lambda leaf: leaf.unbind(axis), shapes, len(self._shape)))
+        return self._pieces(lambda leaf: leaf.unbind(axis), shapes, lambda i: methodcaller("select", axis, i))
 
     def _cut(self, pieces: Sequence[Tensor], dim: int) -> tuple[Self, ...]:
         axis, shapes = self._axis(dim), [piece.shape for piece in pieces]
         lengths = [shape[axis] for shape in shapes]
-        return tuple(self._scatter(lambda leaf: leaf.split(lengths, axis), shapes, len(self._shape)))
+        starts = [] if is_compiling() else [0, *itertools.accumulate(lengths)]
+        return self._pieces(
+            lambda leaf: leaf.split(lengths, axis),
+            shapes,
+            lambda i: methodcaller("narrow", axis, starts[i], lengths[i]),
+        )
+
+    def _pieces(
+        self, fn: Callable[[Tensor], Sequence[Tensor]], shapes: list[Size], step: Callable[[int], TensorFn]
+    ) -> tuple[Self, ...]:
+        """Views by one cut of each leaf. `step(i)` takes the i-th alone."""
+        if is_compiling():
+            return tuple(self._scatter(fn, shapes, len(self._shape)))
+        with LOCK:
+            pieces = self._scatter(fn, shapes, len(self._shape))
+            for i, piece in enumerate(pieces):
+                link_view(self, piece, step(i))
+        return tuple(pieces)
 
     def split(self, split_size: Ints, dim: int = 0) -> tuple[Self, ...]:
         return self._cut(stand_in(self._shape).split(split_size, dim), dim)
