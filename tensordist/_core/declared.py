@@ -21,14 +21,14 @@ from containers import (
     TensorFn,
     as_device,
     as_shape,
-    as_view_of,
-    check_alike,
     check_fit,
     check_names,
     describe,
     expose_to_ddp,
     is_ours,
     is_readable,
+    leaves_of,
+    unlink,
 )
 from tensordist._core import attributes
 from tensordist._core.broadcasting import assemble
@@ -51,7 +51,8 @@ _PART = Declaration("component", trained=True)
 class Declared(TensorContainer):
     """Its leaves broadcast to `_full_shape`: the batch shape, and then `_event_dims` more dimensions."""
 
-    __slots__ = ("_event_dims", "_validate")
+    __slots__ = ("_event_dims", "_params", "_validate")
+    _shows_values = True
 
     _event_dims: int
     _validate: bool | None
@@ -140,7 +141,7 @@ class Declared(TensorContainer):
         device: DeviceLike | None,
     ) -> None:
         """Become a container of these leaves, whose shapes start with `batch`."""
-        self._data, self._shape, self._static, self._origin = data, batch, static, None
+        self._data, self._shape, self._static, self._links = data, batch, static, None
         self._validate, self._event_dims, self._device = validate_args, 0, None
         if device is not None:
             self.device = device  # type: ignore[misc, assignment]
@@ -251,24 +252,10 @@ class Declared(TensorContainer):
     @property
     def params(self) -> TensorDict:
         """The stored parameters. They are shared with the distribution, so writes show in both."""
-        params = object.__new__(TensorDict)
-        params._data, params._shape, params._device, params._static = (
-            self._data,
-            self._shape,
-            self._device,
-            NO_STATIC,
-        )
-        return as_view_of(self, params)
-
-    def _check_replacement(self, path: Path, leaf: Any) -> None:
-        """Refuse an entry for `params` that is no stored parameter, or has another shape."""
-        if len(path) > 1 or path[0] not in self._data:
-            raise KeyError(
-                f"{type(self).__name__} stores {list(self._data)}, and not {describe(path)}; "
-                "assign another parameter as an attribute"
-            )
-        old = self._data[path[0]]
-        check_alike(old, 0, leaf, 0, path)
+        params: TensorDict | None = getattr(self, "_params", None)
+        if params is None or params._data is not self._data:
+            params = self._params = leaves_of(self)
+        return params
 
     def _derive(self, name: str) -> Any:
         """A parameter that is not stored: here its default. A family with several forms computes the others."""
@@ -311,6 +298,7 @@ class Declared(TensorContainer):
         trial._check()
         self._data.clear()
         self._data.update(data)
+        unlink(name, self, getattr(self, "_params", None))
 
     # The container's side
 
@@ -394,27 +382,43 @@ class Declared(TensorContainer):
         check_fit(value, self._full_shape, None, path)
         return value
 
-    def _reconcile(self, items: Sequence[Any], path: Path, keep_own: bool) -> list[dict[str, Any]]:
+    def _implied_keys(self) -> list[str]:
+        absent = [name for name in self._leaf_names if name not in self._data]
+        return [name for name in absent if self._declared[name].default is not None]
+
+    def _implied(self) -> dict[str, Any]:
+        return {name: self._stored_form(name) for name in self._implied_keys()}
+
+    def _leaf_order(self) -> Sequence[str]:
+        return self._leaf_names
+
+    def _store_leaf(self, key: str, leaf: Any) -> None:
+        order = () if key in self._data else self._leaf_order()
+        self._data[key] = leaf
+        for name in order:
+            if name in self._data:
+                self._data[name] = self._data.pop(name)
+
+    def _in_one_form(self, items: Sequence[Any], path: Path, keep_own: bool) -> Sequence[Any]:
         names = {name for item in items for name in item._data}
         for forms in self._forms:
             present = [name for name in forms if name in (self._data if keep_own else names)]
             names = (names - set(forms)) | {present[0] if len(present) == 1 else forms[0]}
         if not names <= set(self._declared):
-            return super()._reconcile(items, path, keep_own)
-        tables = []
-        for item in items:
-            table = {
-                name: item._data[name] if name in item._data else item._stored_form(name)
-                for name in self._leaf_names
-                if name in names
-            }
-            for name, leaf in table.items():
-                if leaf is None:
-                    raise MismatchError(
-                        f"{describe((*path, name))} is given for only some of the distributions"
-                    )
-            tables.append(table)
-        return tables
+            return items
+        return [item if item._data.keys() == names else item._storing(names, path) for item in items]
+
+    def _storing(self, names: set[str], path: Path) -> Self:
+        new = self._new(self._data, self._shape)
+        new._data = {
+            name: self._data[name] if name in self._data else self._stored_form(name)
+            for name in self._leaf_names
+            if name in names
+        }
+        for name, leaf in new._data.items():
+            if leaf is None:
+                raise MismatchError(f"{describe((*path, name))} is given for only some of the distributions")
+        return new
 
 
 def _upgraded(state: Any) -> Any:

@@ -151,7 +151,7 @@ class TensorDistribution(_Base, Operand, Distribution):
                 raise MismatchError(
                     f"cannot release {-dims} event dimensions: event_dims is {self._event_dims}"
                 )
-            return self._released(-dims)
+            return as_view_of(self, self._released(-dims))
         new = self._new(dict(self._data), self._shape)
         new._split_shape(None, dims)
         return as_view_of(self, new)

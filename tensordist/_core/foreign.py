@@ -35,9 +35,9 @@ class HoldsForeign(TensorDistribution):
         self._check_rows_can_move(ndim)
         return super()._scatter(fn, shapes, ndim)
 
-    def _tables(self, items: Sequence[Any], ndim: int, path: Path) -> list[dict[str, Any]]:
+    def _alike(self, items: Sequence[Any], ndim: int, path: Path) -> Sequence[Any]:
         self._check_rows_can_move(ndim)
-        return super()._tables(items, ndim, path)
+        return super()._alike(items, ndim, path)
 
     def _plan_write(self, write: Any, source: Any, path: Path) -> None:
         self._check_rows_can_move(write.ndim)

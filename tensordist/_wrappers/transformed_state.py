@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution, Transform
 from typing_extensions import Self
 
-from containers import DeviceLike, MismatchError, Node, Path
+from containers import DeviceLike, MismatchError, Node
 from tensordist._core import TensorDistribution
 from tensordist._core.broadcasting import placed
 from tensordist._core.components import as_component, torch_component
@@ -138,35 +138,20 @@ class TransformedState(HoldsForeign):
 
     # A transform's parameter that is a number becomes a leaf when the rows come to differ in it.
 
-    def _with_numbers_as_leaves(self) -> Self:
-        values = _recorded(self._base, self._chain())[1]
-        new = self._new(self._data, self._shape)
-        numbers = {key: x for key, x in values.items() if not isinstance(x[0], Shared)}
-        new._data = _leaves(self._base, numbers) | self._data
-        new._static = {name: value for name, value in self._static.items() if name not in new._data}
-        new._kept = None
-        return new
+    def _implied_keys(self) -> list[str]:
+        return [name for name, value in self._static.items() if isinstance(value, float)]
 
-    def _join(
-        self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
-    ) -> Self:
-        if any(type(item) is not type(self) for item in items) or all(
-            x._static == self._static for x in items
-        ):
-            return super()._join(fn, items, shape, ndim, path)
-        items = [item._with_numbers_as_leaves() for item in items]
-        return HoldsForeign._join(items[0], fn, items, shape, ndim, path)  # type: ignore[no-any-return]
+    def _implied(self) -> dict[str, Any]:
+        values, keys = _recorded(self._base, self._chain())[1], self._implied_keys()
+        leaves = _leaves(self._base, {key: values[key] for key in keys})
+        return {key: leaves[key] for key in keys}
 
-    def _plan_write(self, write: Any, source: Any, path: Path) -> None:
-        if type(source) is not type(self) or source._static == self._static:
-            return super()._plan_write(write, source, path)
-        target = self._with_numbers_as_leaves()
-        HoldsForeign._plan_write(target, write, source._with_numbers_as_leaves(), path)
+    def _leaf_order(self) -> Sequence[str]:
+        return ["base_dist", *_recorded(self._base, self._chain())[1]]
 
-        def adopt() -> None:
-            self._data, self._static, self._kept = target._data, target._static, None
-
-        write.add_step(adopt)
+    def _store_leaf(self, key: str, leaf: Any) -> None:
+        super()._store_leaf(key, leaf)
+        self._static, self._kept = {name: x for name, x in self._static.items() if name != key}, None
 
     def _check_rows_can_move(self, ndim: int) -> None:
         """Send one row through the chain: a transform with rows of its own gives more back, or fails."""
