@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Size, Tensor
+from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.checks import MismatchError, Path, as_shape, describe
@@ -205,7 +206,7 @@ class NonTensorData(TensorContainer):
         return self._pooled(pool[rows.reshape(-1).numpy()], rows.shape)
 
     def _copy_objects(self) -> None:
-        if self._pool is not None:
+        if self._pool is not None and not is_compiling():
             self._pool, self._rows = self._objects(), _row_numbers(self._shape)
 
     def _as_source(self, value: Any, shape: Size, path: Path = ()) -> Any:

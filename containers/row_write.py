@@ -19,6 +19,8 @@ from containers.row_index import RowIndex
 from containers.strides import is_broadcast, overlap, repeats_elements
 from containers.views import LOCK, Column, links_if_any, links_of, unlink
 
+Step = tuple[Node, str, Tensor, Tensor, Path]  # A node, its key, leaf and new value, and the node's path.
+
 
 def _check_writable(leaf: Tensor, value: Tensor, path: Path) -> None:
     if leaf.is_inference() and not torch.is_inference_mode_enabled():
@@ -112,9 +114,7 @@ class RowWrite:
         self.rows, self.ndim = rows, rows.ndim
         self.source_ndim = len(source._shape) if isinstance(source, Node) else 0
         self.is_traced = is_traced
-        self._tensors: list[
-            tuple[Node, str, Tensor, Tensor, Path]
-        ] = []  # Owner, key, leaf, value, owner's path.
+        self._tensors: list[Step] = []
         self._objects: list[tuple[Node, Callable[[], None], Path]] = []
         self._nested: dict[int, list[Node]] = {}  # By the group that they are in.
         self._twins: list[Column] = []

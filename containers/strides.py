@@ -107,5 +107,13 @@ def overlap(first: tuple[Layout, ...], second: tuple[Layout, ...]) -> bool:
     mine, theirs = span(first), span(second)
     if mine.stop <= theirs.start or theirs.stop <= mine.start:
         return False
-    both = span(first + second)
+    if mine.start == theirs.start:
+        return True
+    layouts = first + second
+    # Columns of one table overlap only if they do in its first row, which spares a mask of all of it.
+    if len({(sizes[:1], strides[:1]) for sizes, strides, _ in layouts}) == 1 and len(first[0][0]) > 1:
+        row = tuple((sizes[1:], strides[1:], offset) for sizes, strides, offset in layouts)
+        if len(span(row)) <= first[0][1][0]:
+            return overlap(row[: len(first)], row[len(first) :])
+    both = span(layouts)
     return bool(footprint(first, both).logical_and_(footprint(second, both)).any())

@@ -4,6 +4,7 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import random
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import torch
 from torch.distributions import AffineTransform
 
 import tensordist as td
+from containers.strides import bytes_of, overlap
 from tests.containers.test_views import contents
 
 
@@ -293,3 +295,14 @@ def test_a_small_distribution_shows_its_values():
     assert repr(small) == "Normal(loc: tensor([0., 1.]), scale: tensor([2., 2.]))"
     for other in (small.expand(100, 2), small.to("meta"), small.params):
         assert "loc: Tensor(shape=" in repr(other)
+
+
+def test_overlap_agrees_with_the_addresses():
+    rng, memory = random.Random(0), torch.arange(200)
+    for _ in range(500):
+        rows, step = rng.randint(0, 4), rng.randint(0, 9)
+        first, second = (
+            memory.as_strided((rows, rng.randint(1, 3)), (step, rng.randint(0, 3)), rng.randint(0, 9))
+            for _ in range(2)
+        )
+        assert overlap((bytes_of(first),), (bytes_of(second),)) == torch.isin(first, second).any()
