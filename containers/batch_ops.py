@@ -15,7 +15,7 @@ from typing_extensions import Self
 
 from containers.checks import describe
 from containers.node import Node, TensorFn, stand_in
-from containers.relayout import first_obstacle, relaid, rows_fit
+from containers.relayout import first_obstacle, is_in_order, relaid, rows_fit
 from containers.row_index import RowIndex
 from containers.row_write import write_rows
 from containers.strides import can_view
@@ -36,6 +36,8 @@ def _unpack(values: tuple[Any, ...], named: Sequence[int] | None = None) -> tupl
 def _reshaping(method: Callable[..., Tensor], shape: Size, ndim: int) -> TensorFn:
     if not shape:
         return lambda leaf: method(leaf, leaf.shape[ndim:])
+    if method is Tensor.reshape and len(shape) == 1 and ndim:
+        return lambda leaf: leaf.flatten(0, ndim - 1)  # It need not read each leaf's shape.
     sizes = tuple(shape)  # Tuples slice and unpack faster than a Size does.
     return lambda leaf: method(leaf, *sizes, *tuple(leaf.shape)[ndim:])
 
@@ -128,9 +130,13 @@ class BatchOps(Node):
     def view(self, *sizes: Ints, size: Sequence[int] | None = None) -> Self:
         """Reshape without copying. A leaf that is broadcast against its siblings is copied if it must be."""
         shape = self._resolve(_unpack(sizes, size))
+        ndim = len(self._shape)
         if is_compiling():
             return self._reshape(shape)
-        ndim = len(self._shape)
+        if is_in_order(self):
+            return self._view(
+                _reshaping(Tensor.reshape if len(shape) == 1 else Tensor.view, shape, ndim), shape, ndim
+            )
 
         def fits(sizes: Sequence[int], strides: Sequence[int], ndim: int) -> bool:
             return can_view(sizes[:ndim], strides, shape)

@@ -34,14 +34,14 @@ def first_obstacle(node: Node, fits: Fits) -> Path | None:
     return None
 
 
-def _is_in_order(node: Any) -> bool:
+def is_in_order(node: Any) -> bool:
     """The usual case, which is quick to tell: it is no view, and its leaves are contiguous or constant."""
     links, is_first = links_if_any(node), True
     if links and (len(links) > 1 or links[0].pending or links[0].known):
         return False
     for leaf in node._data.values():
         if not isinstance(leaf, Tensor):
-            if not _is_in_order(leaf):
+            if not is_in_order(leaf):
                 return False
         elif leaf.is_contiguous():
             is_first = False
@@ -66,7 +66,7 @@ def rows_fit(node: Any, fits: Fits, ndim: int | None = None) -> bool:
 
 def relaid(node: N, fn: TensorFn, shape: Size, fits: Fits) -> N:
     ndim = len(node._shape)
-    if not is_compiling() and _is_in_order(node):
+    if not is_compiling() and is_in_order(node):
         return node._view(fn, shape, ndim)
     if is_traced():
         return node._move(fn, shape, ndim)

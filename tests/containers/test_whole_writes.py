@@ -305,4 +305,7 @@ def test_overlap_agrees_with_the_addresses():
             memory.as_strided((rows, rng.randint(1, 3)), (step, rng.randint(0, 3)), rng.randint(0, 9))
             for _ in range(2)
         )
-        assert overlap((bytes_of(first),), (bytes_of(second),)) == torch.isin(first, second).any()
+        assert (
+            overlap((bytes_of(first),), (bytes_of(second),))
+            == torch.isin(first.flatten().clone(), second.flatten().clone()).any()
+        )
