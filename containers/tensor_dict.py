@@ -106,7 +106,7 @@ class TensorDict(Arithmetic):
 
     def _fill(self, table: Mapping[Any, Any], path: Path) -> None:
         leaves, size, place, ndim = self._data, self._shape, self._device, len(self._shape)
-        # Slicing a shape is the dearest step, and siblings often have one shape. Symbolic ones are not compared.
+        # Slicing a shape is the slowest step, and siblings often have one shape. Symbolic ones are not compared.
         fitting, remember = None, not is_compiling()
         for key, value in table.items():
             if type(key) is str and isinstance(value, Tensor) and key not in leaves:

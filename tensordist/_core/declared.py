@@ -399,6 +399,18 @@ class Declared(TensorContainer):
             if name in self._data:
                 self._data[name] = self._data.pop(name)
 
+    def _alike(self, items: Sequence[Any], ndim: int, path: Path) -> Sequence[Any]:
+        items = super()._alike(items, ndim, path)
+        for name, held in items[0]._static.items():
+            if isinstance(held, Shared):
+                others = (item._static[name] for item in items)
+                if any(other is not held and other.traits() != held.traits() for other in others):
+                    raise MismatchError(
+                        f"{describe((*path, name))} is shared and must agree in dtype, device and requires_grad; "
+                        "detach or cast all of the distributions, or none"
+                    )
+        return items
+
     def _in_one_form(self, items: Sequence[Any], path: Path, keep_own: bool) -> Sequence[Any]:
         names = {name for item in items for name in item._data}
         for forms in self._forms:
