@@ -1,24 +1,30 @@
 """The base class of every distribution, and the declarations from which it derives the rest."""
 
 from kl_registry import register_kl
+from tensordist._core.broadcast_matrices import once_per_matrix
 from tensordist._core.components import component
 from tensordist._core.declarations import Parameter, parameter, setting
 from tensordist._core.distribution import TensorDistribution
 from tensordist._core.evaluation import call_sampler, log_prob_outside, sum_last, summary
 from tensordist._core.shared import shared
-from tensordist._core.support import IntervalWithAtoms, finite
-from tensordist._core.torch_conversion import validate_args_of
+from tensordist._core.support import IntervalWithAtoms, bounds, finite, interior_point, satisfies
+from tensordist._core.torch_conversion import from_torch, validate_args_of
 
 __all__ = [
     "IntervalWithAtoms",
     "Parameter",
     "TensorDistribution",
+    "bounds",
     "call_sampler",
     "component",
     "finite",
+    "from_torch",
+    "interior_point",
     "log_prob_outside",
+    "once_per_matrix",
     "parameter",
     "register_kl",
+    "satisfies",
     "setting",
     "shared",
     "sum_last",

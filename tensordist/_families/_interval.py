@@ -19,9 +19,7 @@ def divergence_by_bounds(
     """
     if _share(p, q, "low") and _share(p, q, "high"):
         return on_equal
-    low, high, outer_low, outer_high = (
-        getattr(d, name).to(on_equal.dtype) for d in (p, q) for name in ("low", "high")
-    )
+    low, high, outer_low, outer_high = (getattr(d, name) for d in (p, q) for name in ("low", "high"))
     below, above = (low - outer_low) / (high - low), (outer_high - high) / (high - low)
     divergence = torch.where((below == 0) & (above == 0), on_equal, nested(below.relu(), above.relu()))
     return divergence.masked_fill((below < 0) | (above < 0), math.inf)

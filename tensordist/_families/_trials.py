@@ -9,7 +9,8 @@ from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from tensordist._core import TensorDistribution, parameter
-from tensordist._kernels.log_probabilities import log_complement, log_of, outcome_divergence
+from tensordist._kernels.elementary import safe_log
+from tensordist._kernels.log_probabilities import log_complement, outcome_divergence
 
 # As in torch's binary cross-entropy, which stops its logarithms here.
 _CERTAIN_LOGIT = 100.0
@@ -23,7 +24,6 @@ class Trials(TensorDistribution):
     """A family declares `probs` and `logits` itself, where its constructor takes them.
 
     Each quantity comes from the form that was given, since a round trip through the other loses a tail.
-    `wide` computes it in float64.
     """
 
     @property
@@ -35,43 +35,37 @@ class Trials(TensorDistribution):
             return self._success()
         return self._log_odds() if name == "logits" else super()._derive(name)
 
-    def _given(self, wide: bool = False) -> tuple[Tensor, bool]:
+    def _given(self) -> tuple[Tensor, bool]:
         """The stored form, and whether it is the logits."""
         is_logit = "logits" in self._data
-        given = self._data["logits" if is_logit else "probs"]
-        return given.double() if wide else given, is_logit
+        return self._data["logits" if is_logit else "probs"], is_logit
 
-    def _success(self, wide: bool = False) -> Tensor:
-        given, is_logit = self._given(wide)
+    def _success(self) -> Tensor:
+        given, is_logit = self._given()
         # The gradient of a plain sigmoid is 0 as soon as its value rounds to 1.
         return (logsigmoid(given).exp() if given.requires_grad else given.sigmoid()) if is_logit else given
 
-    def _failure(self, wide: bool = False) -> Tensor:
-        given, is_logit = self._given(wide)
+    def _failure(self) -> Tensor:
+        given, is_logit = self._given()
         if not is_logit:
             return 1 - given
         return logsigmoid(-given).exp() if given.requires_grad else (-given).sigmoid()
 
-    def _log_success(self, wide: bool = False) -> Tensor:
-        given, is_logit = self._given(wide)
-        return logsigmoid(given) if is_logit else log_of(given)
+    def _log_success(self) -> Tensor:
+        given, is_logit = self._given()
+        return logsigmoid(given) if is_logit else safe_log(given)
 
-    def _log_failure(self, wide: bool = False) -> Tensor:
-        given, is_logit = self._given(wide)
+    def _log_failure(self) -> Tensor:
+        given, is_logit = self._given()
         return logsigmoid(-given) if is_logit else log_complement(given)
 
-    def _given_chances(self) -> tuple[Tensor, Tensor] | None:
-        """Those of a success and a failure in float64, unless they would have to come from logits."""
-        given, is_logit = self._given(wide=True)
-        return None if is_logit else (given, 1 - given)
+    def _log_odds(self) -> Tensor:
+        given, is_logit = self._given()
+        return given if is_logit else safe_log(given) - log_complement(given)
 
-    def _log_odds(self, wide: bool = False) -> Tensor:
-        given, is_logit = self._given(wide)
-        return given if is_logit else log_of(given) - log_complement(given)
-
-    def _finite_log_odds(self, wide: bool = False) -> Tensor:
+    def _finite_log_odds(self) -> Tensor:
         """For the families with a density, which a certain outcome would not have."""
-        return self._log_odds(wide).nan_to_num(math.nan, _CERTAIN_LOGIT, -_CERTAIN_LOGIT)
+        return self._log_odds().nan_to_num(math.nan, _CERTAIN_LOGIT, -_CERTAIN_LOGIT)
 
     def _trial_stddev(self) -> Tensor:
         """From the logs, since a square root has no finite gradient at a certain outcome."""
@@ -83,6 +77,6 @@ class Trials(TensorDistribution):
 
 
 def trial_divergence(p: Trials, q: Trials) -> Tensor:
-    """The KL of one trial, in float64 because counts multiply its rounding."""
-    successes = outcome_divergence(p._log_success(wide=True), q._log_success(wide=True))
-    return successes + outcome_divergence(p._log_failure(wide=True), q._log_failure(wide=True))
+    """The KL of one trial, which a count multiplies, and so needs in float64."""
+    successes = outcome_divergence(p._log_success(), q._log_success())
+    return successes + outcome_divergence(p._log_failure(), q._log_failure())

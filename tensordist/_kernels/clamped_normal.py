@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy
 from tensordist._kernels.normal import OUT_OF_REACH, normal_log_cdf
 from tensordist._kernels.truncated_normal_integrals import Grid, Parameters, divergence
 
 
 def _log_shares(grid: Grid) -> Tensor:
     """Return the log masses on low, between the bounds and on high, along a last dimension."""
-    loc, scale, low, high = grid.law
+    loc, scale, low, high = grid.normal
     overhangs = torch.stack(torch.broadcast_tensors(low - loc, loc - high), -1)
     is_open = overhangs.isinf()
     atoms = normal_log_cdf(overhangs.masked_fill(is_open, 0) / scale[..., None]).masked_fill(
@@ -29,7 +30,7 @@ def _log_shares(grid: Grid) -> Tensor:
 
 def _gaps(grid: Grid) -> tuple[Tensor, Tensor]:
     """Return the distances from the grid's origin to the bounds, cut where an atom has no mass."""
-    _, scale, low, high = grid.law
+    _, scale, low, high = grid.normal
     reach = scale.detach() * OUT_OF_REACH
     return (grid.mode - low).clamp(max=reach), (high - grid.mode).clamp(max=reach)
 
@@ -51,8 +52,7 @@ def clamped_variance(loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> T
 def clamped_entropy(loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> Tensor:
     grid = Grid(Parameters(loc, scale, low, high))
     log_shares = _log_shares(grid)
-    shares = log_shares.exp()
-    return shares[..., 1] * grid.entropy() - (shares * log_shares.masked_fill(shares == 0, 0)).sum(-1)
+    return log_shares[..., 1].exp() * grid.entropy() + outcome_entropy(log_shares).sum(-1)
 
 
 def clamped_divergence(
@@ -61,10 +61,4 @@ def clamped_divergence(
     """Return KL(p ‖ q) for two normals that are clamped to the same bounds."""
     p, q = Parameters(p_loc, p_scale, low, high), Parameters(q_loc, q_scale, low, high)
     log_p, log_q = _log_shares(Grid(p)), _log_shares(Grid(q))
-    shares = log_p.exp()
-    log_ratios = (log_q - log_p).masked_fill(shares == 0, 0)
-    # Each term has q - p added, which sums to zero and leaves none of them negative.
-    gains = torch.where(
-        (log_ratios < 1) & (shares > 0), shares * log_ratios.clamp(max=2).expm1(), log_q.exp() - shares
-    )
-    return (gains - shares * log_ratios).sum(-1) + shares[..., 1] * divergence(p, q)
+    return outcome_divergence(log_p, log_q).sum(-1) + log_p[..., 1].exp() * divergence(p, q)

@@ -1,4 +1,4 @@
-"""Drawing from, looking up and comparing tables that hold one number per class along their last dimension."""
+"""Sampling from, looking up and comparing tables that hold one number per class along their last dimension."""
 
 import math
 
@@ -8,11 +8,11 @@ from torch.compiler import is_compiling
 
 from containers import is_traced, needs_gradient
 from tensordist._kernels.elementary import Constant
+from tensordist._kernels.precision import uses_float64
 
 _BLOCK = 256
 _NEVER = -2000.0  # Stands in for a logit of -inf: its exponential is 0 too, and their product is no NaN.
 _LOG2_E = Constant(math.log2(math.e))
-_LEAST = {dtype: torch.finfo(dtype).tiny for dtype in (torch.float32, torch.float64)}
 
 
 def _has_many_short_rows(table: Tensor) -> bool:
@@ -28,23 +28,33 @@ def _has_long_rows(table: Tensor) -> bool:
     return table.shape[-1] >= 4096 and table.is_cpu and table.dtype is torch.float32 and not is_compiling()
 
 
-def _rough_softmax(logits: Tensor) -> Tensor:
+def class_major(table: Tensor) -> Tensor:
+    """Many short rows, stored class by class. Elementwise operations keep that, so one copy serves a formula."""
+    return table.movedim(-1, 0).contiguous().movedim(0, -1) if _has_many_short_rows(table) else table
+
+
+def class_major_noise(noise: Tensor) -> Tensor:
+    """Contiguous noise in that layout. Its order does not matter, so it needs no copy."""
+    if _has_many_short_rows(noise):
+        return noise.view(noise.shape[-1], *noise.shape[:-1]).movedim(0, -1)
+    return noise
+
+
+def softmax(logits: Tensor, contiguous: bool = True) -> Tensor:
     if _has_many_short_rows(logits):
-        return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
-    return logits.softmax(-1)
-
-
-def softmax(logits: Tensor) -> Tensor:
-    probs = _rough_softmax(logits)
+        probs = logits.movedim(-1, 0).softmax(0).movedim(0, -1)
+        return probs.contiguous() if contiguous else probs
+    probs = logits.softmax(-1)
     if not _has_long_rows(logits):
         return probs
     total = probs.sum(-1, keepdim=True)
     return probs.div_(total) if not needs_gradient(probs) else probs / total
 
 
-def log_softmax(logits: Tensor) -> Tensor:
+def log_softmax(logits: Tensor, contiguous: bool = True) -> Tensor:
     if _has_many_short_rows(logits):
-        return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1).contiguous()
+        log_probs = logits.movedim(-1, 0).log_softmax(0).movedim(0, -1)
+        return log_probs.contiguous() if contiguous else log_probs
     if not _has_long_rows(logits):
         return logits.log_softmax(-1)
     top = logits.detach().amax(-1, keepdim=True)
@@ -73,6 +83,19 @@ def pick(table: Tensor, index: Tensor) -> Tensor:
     return table.reshape(-1).index_select(0, places.reshape(-1)).view(places.shape)
 
 
+def table_log_prob(log_probs: Tensor, index: Tensor) -> Tensor:
+    """`pick`, but -inf at what is no class. The index may be a float, and then NaN stays NaN."""
+    if index.is_floating_point():
+        nearest = index.nan_to_num(0.0).clamp(0, log_probs.shape[-1] - 1).long()
+        return torch.where(nearest == index, pick(log_probs, nearest), index.detach().clamp(max=-math.inf))
+    nearest = index.clamp(0, log_probs.shape[-1] - 1)
+    return pick(log_probs, nearest).masked_fill_(nearest.ne(index), -math.inf)
+
+
+def categorical_log_prob(logits: Tensor, index: Tensor) -> Tensor:
+    return table_log_prob(log_softmax(logits), index)
+
+
 def search(table: Tensor, levels: Tensor, right: bool = False) -> Tensor:
     """`torch.searchsorted` in each row, where `levels` broadcasts with the rows."""
     levels = torch.broadcast_tensors(levels, table[..., 0])[0]
@@ -85,29 +108,30 @@ def search(table: Tensor, levels: Tensor, right: bool = False) -> Tensor:
     return found.movedim(-1, 0).reshape(levels.shape)
 
 
-def draw_classes(weights: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+def sample_classes(weights: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     """Indices of `shape`, which ends with the rows' shape, in proportion to non-negative `weights`."""
     extra = len(shape) - weights.ndim + 1
     if extra:
-        draws = draw_along_rows(weights, math.prod(shape[:extra]), generator)
-        return draws.movedim(-1, 0).contiguous().view(shape)
-    return draw_each_row(weights, generator)
+        samples = sample_along_rows(weights, math.prod(shape[:extra]), generator)
+        return samples.movedim(-1, 0).contiguous().view(shape)
+    return _sample_each_row(weights, generator)
 
 
-def draw_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
+def _sample_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
     if weights.is_cpu and not is_traced() and weights.numel() <= _BLOCK:
         # A race of exponential clocks takes fewer operations, which are all that a few classes cost.
         times = torch.empty_like(weights).exponential_(generator=generator)
         return weights.div(times).nan_to_num_().argmax(-1)
     if weights.shape[-1] >= 8 * _BLOCK:
-        return _draw_block_then_class(weights, generator)
-    return draw_along_rows(weights, 1, generator).squeeze(-1)
+        return _sample_block_then_class(weights, generator)
+    return sample_along_rows(weights, 1, generator).squeeze(-1)
 
 
-def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
+@uses_float64
+def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """`count` indices for each row, along the last dimension."""
-    # In float32 both the running sum and the noise would round a rare class's chance to a multiple of 6e-8.
-    dtype = torch.float32 if weights.is_mps else torch.float64
+    # In float32 both the running sum and the noise would round a rare class's probability to a multiple of 6e-8.
+    dtype = torch.float64
     # In place saves a large temporary, but has no rule under vmap.
     is_large = not is_traced() and weights.numel() > 30_000
     totals = weights.to(dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=dtype)
@@ -125,21 +149,26 @@ def draw_along_rows(weights: Tensor, count: int, generator: Generator | None) ->
     return found.clamp_max(weights.shape[-1] - 1)
 
 
-def _draw_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
-    """One draw per row in two steps, which spares a vocabulary its long float64 running sum."""
+def _sample_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
+    """One sample per row in two steps, which spares a vocabulary its long float64 running sum."""
     classes = weights.shape[-1]
     blocks = (classes - 1) // _BLOCK
     whole, rest = weights[..., : blocks * _BLOCK], weights[..., blocks * _BLOCK :]
     block_weights = torch.cat([whole.unflatten(-1, (blocks, _BLOCK)).sum(-1), rest.sum(-1, keepdim=True)], -1)
-    start = draw_along_rows(block_weights, 1, generator) * _BLOCK
+    start = sample_along_rows(block_weights, 1, generator) * _BLOCK
     members = start + torch.arange(_BLOCK, device=weights.device)
     within = weights.gather(-1, members.clamp(max=classes - 1)).masked_fill(members >= classes, 0)
-    return (start + draw_along_rows(within, 1, generator)).squeeze(-1).clamp_max(classes - 1)
+    return (start + sample_along_rows(within, 1, generator)).squeeze(-1).clamp_max(classes - 1)
 
 
 def one_hot(index: Tensor, like: Tensor) -> Tensor:
     """One-hot rows with the length, dtype and device of those of `like`."""
     return like.new_zeros(()).expand(*index.shape, like.shape[-1]).scatter(-1, index.unsqueeze(-1), 1.0)
+
+
+def least_coordinate(dtype: torch.dtype) -> float:
+    """Of a point on the simplex: so far above the least float that a multiple of 1 / x stays finite."""
+    return 2.0**-24 if dtype is torch.float16 else 2.0**-1000 if dtype is torch.float64 else 2.0**-110
 
 
 def complement(probs: Tensor) -> Tensor:
@@ -149,7 +178,7 @@ def complement(probs: Tensor) -> Tensor:
 
 
 def table_entropy(probs: Tensor) -> Tensor:
-    least = _LEAST[probs.dtype]  # Without a floor, a probability of zero has NaN derivatives.
+    least = torch.finfo(probs.dtype).tiny  # Without a floor, a probability of zero has NaN derivatives.
     if needs_gradient(probs):
         return -(probs * probs.clamp_min(least).log()).sum(-1)
     if probs.numel() <= 512:  # The fewest operations, but slow per element.
@@ -157,7 +186,7 @@ def table_entropy(probs: Tensor) -> Tensor:
     return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
 
 
-def entropy_of_logits(logits: Tensor) -> Tensor:
+def categorical_entropy(logits: Tensor) -> Tensor:
     """With no logarithm of each class, which on a CPU takes longer than the rest."""
     if is_compiling():  # Both sums fuse into one pass, with one exponential.
         shifted = (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(_NEVER)
@@ -171,7 +200,7 @@ def entropy_of_logits(logits: Tensor) -> Tensor:
     return (probs.mul_(log_probs) if not needs_gradient(probs) else probs * log_probs).sum(-1).neg_()
 
 
-def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+def table_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     """The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal tables keep their digits."""
     finite_q = log_q.clamp_min(torch.finfo(log_q.dtype).min)
     # Raising p to a share of q that is below rounding changes no term, and keeps q / p finite.
@@ -181,6 +210,10 @@ def table_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     divergence = (p.mul_(excess) if not needs_gradient(p) else p * excess).sum(-1)
     largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
     return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
+
+
+def categorical_divergence(p_logits: Tensor, q_logits: Tensor) -> Tensor:
+    return table_divergence(log_softmax(p_logits), log_softmax(q_logits))
 
 
 def _exp(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The distribution functions of count laws, and their quantiles by a search over the counts.
+"""The distribution functions of count distributions, and their quantiles by a search over the counts.
 
 Each search is a torch operator: a compiler sees one call, and not a loop whose length depends on values.
 """
@@ -11,8 +11,9 @@ from torch import Tensor
 
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.incomplete import log_beta_tail_at_logit, log_gamma_tail
-from tensordist._kernels.incomplete_inverse import _define_elementwise
 from tensordist._kernels.normal import normal_icdf
+from tensordist._kernels.operators import define_elementwise
+from tensordist._kernels.precision import uses_float64
 from tensordist._kernels.regularised import gammaincinv
 
 
@@ -97,7 +98,7 @@ def _binomial_quantile(total: Tensor, logit: Tensor, level: Tensor) -> Tensor:
 
 
 def _negative_binomial_quantile(failures: Tensor, logit: Tensor, level: Tensor) -> Tensor:
-    # A shifted gamma law with the same three moments, since a wide law is far from normal.
+    # A shifted gamma distribution with the same three moments, since a wide one is far from normal.
     odds = logit.exp()
     scale, share = odds + 0.5, odds / (odds + 0.5)
     guess = gammaincinv(failures * share * (1 + odds) / scale, level.double()) * scale - failures * share / 2
@@ -108,16 +109,17 @@ def _geometric_quantile(log_failure: Tensor, _: Tensor, level: Tensor) -> Tensor
     return _search(geometric_log_cdf, (log_failure,), level, torch.log1p(-level.double()) / log_failure - 0.5)
 
 
-_define_elementwise("poisson_quantile", _poisson_quantile)
-_define_elementwise("binomial_quantile", _binomial_quantile)
-_define_elementwise("negative_binomial_quantile", _negative_binomial_quantile)
-_define_elementwise("geometric_quantile", _geometric_quantile)
+define_elementwise("poisson_quantile", _poisson_quantile)
+define_elementwise("binomial_quantile", _binomial_quantile)
+define_elementwise("negative_binomial_quantile", _negative_binomial_quantile)
+define_elementwise("geometric_quantile", _geometric_quantile)
 
 
-def count_quantile(law: str, level: Tensor, *parameters: Tensor) -> Tensor:
-    """The quantile of the law that has one or two float64 parameters, at levels strictly between 0 and 1."""
-    first, second = parameters[0], parameters[-1]
+@uses_float64
+def count_quantile(family: str, level: Tensor, *parameters: Tensor) -> Tensor:
+    """The quantile of a family with one or two parameters, at levels strictly between 0 and 1."""
+    first, second = parameters[0].double(), parameters[-1].double()
     arguments = torch.broadcast_tensors(first.detach(), second.detach(), level.detach())
-    quantile: Tensor = getattr(torch.ops.tensordist, f"{law}_quantile")(*arguments)
+    quantile: Tensor = getattr(torch.ops.tensordist, f"{family}_quantile")(*arguments)
     # A step function has a gradient of zero, and `backward` should find it.
     return torch.add(quantile, (first.sign() + second.sign() + level).to(level.dtype), alpha=0)

@@ -1,4 +1,4 @@
-"""Sums over all the counts of a Poisson, binomial or negative binomial law, in a fixed number of terms."""
+"""Sums over all the counts of a Poisson, binomial or negative binomial distribution, in a fixed number of terms."""
 
 import math
 from collections.abc import Callable
@@ -29,11 +29,11 @@ _NEARLY_NORMAL = 1e5
 
 
 def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
-    """Nodes and weights, along a new last dimension, that sum a law's masses times a smooth function.
+    """Nodes and weights, along a new last dimension, that sum a distribution's masses times a smooth function.
 
     The first counts are taken one by one. Past them the masses vary slowly, so their sum is an integral,
     taken in log(count) because it may span many decades. The variance is at most `mean * dispersion`, and a
-    binomial law must count its rarer outcome, to keep its upper end away from the integral.
+    binomial distribution must count its rarer outcome, to keep its upper end away from the integral.
     """
     mean = mean.detach()
     dispersion = dispersion.detach() if isinstance(dispersion, Tensor) else torch.full_like(mean, dispersion)
@@ -74,7 +74,7 @@ def count_entropy(masses: Masses, parameters: tuple[Tensor, ...], variance: Tens
 
 
 def summed_divergence(weights: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
-    """The KL from two laws' log masses at the nodes of the first one's `count_rule`."""
+    """The KL from two distributions' log masses at the nodes of the first one's `count_rule`."""
     p_is_zero, q_is_zero = log_p == -math.inf, log_q == -math.inf
     gap = (log_p - log_q).masked_fill(p_is_zero | q_is_zero, 0)
     return (weights * log_p.exp() * gap).sum(-1).masked_fill((q_is_zero & ~p_is_zero).any(-1), math.inf)

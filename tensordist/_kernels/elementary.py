@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from containers import needs_gradient
+
+EULER_GAMMA = 0.5772156649015329
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -29,6 +32,8 @@ ZERO, ONE_HALF, ONE = Constant(0.0), Constant(0.5), Constant(1.0)
 
 def safe_log(x: Tensor) -> Tensor:
     """log(x), with a zero gradient at 0, where the infinite one would meet a zero and make NaN."""
+    if not needs_gradient(x):
+        return x.log()
     zero = x == 0
     return x.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
 
@@ -47,6 +52,27 @@ def log_of_tail(tail: Tensor, other_tail: Tensor) -> Tensor:
 
 
 def least_positive(like: Tensor) -> float:
-    """The least draw above 0. Half precision is scored in float32, where float16's subnormals are normal."""
+    """The least sample above 0. Half precision is evaluated in float32, where float16's subnormals are normal."""
     info = torch.finfo(like.dtype)
     return info.tiny * info.eps if like.dtype is torch.float16 else info.tiny
+
+
+def safe_sqrt(x: Tensor) -> Tensor:
+    """sqrt(x), with a zero gradient at 0."""
+    zero = x == 0
+    return x.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+def largest_exponent(dtype: torch.dtype) -> float:
+    limits = torch.finfo(dtype)
+    return math.log(limits.max) * (1 - limits.eps)
+
+
+def capped_exp(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """exp(x), finite in `dtype`. Clamping after an overflow is too late: the gradient is already NaN."""
+    return x.clamp_max(largest_exponent(dtype or x.dtype)).exp_()
+
+
+def straight_through(point: Tensor, source: Tensor) -> Tensor:
+    """The value of `point` with the gradient of the finite `source`."""
+    return point.detach() + (source - source.detach()) if needs_gradient(source) else point

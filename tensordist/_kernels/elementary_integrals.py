@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
+from tensordist._kernels.logistic_integrals import logistic_log_density
 from tensordist._kernels.near_zero import expm1_over
 from tensordist._kernels.quadrature import tanh_sinh
 
@@ -52,10 +53,10 @@ def mean_log_power_gap(power: Tensor, b: Tensor) -> Tensor:
 def mean_logistic_distance(shift: Tensor, scale: Tensor) -> Tensor:
     """`E|shift + scale X + Y| - 2` for standard logistic X and Y, and a scale of at most 1."""
     x = torch.linspace(-40, 40, 161, dtype=shift.dtype, device=shift.device)
-    log_density = logsigmoid(x) + logsigmoid(-x)
+    log_density = logistic_log_density(x)
     moved = torch.addcmul(shift[..., None], scale[..., None], x)
     # The mean of |z + Y| is minus the log density at z, and the entropy is 2.
-    return 0.5 * (log_density.exp() * (log_density - (logsigmoid(moved) + logsigmoid(-moved)))).sum(-1)
+    return 0.5 * (log_density.exp() * (log_density - logistic_log_density(moved))).sum(-1)
 
 
 def damped_reciprocal_integral(decay: Tensor, offset: Tensor, slope: Tensor, growth: Tensor) -> Tensor:

@@ -1,27 +1,25 @@
-"""Scores, entropies and divergences of the laws built from gamma variables.
+"""Log-densities, entropies and divergences of the distributions built from gamma variables.
 
 Each is written around r, a gamma variable over its mean, so that no term is much larger than the result. A
 float32 r has too few digits for its spread at a large concentration, so all but the peaks take float64 only.
-In return they need far fewer operations than the functions of `_stirling`.
+In return they need far fewer operations than the functions of `stirling`.
 """
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh
 
-from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, ONE_HALF, Constant
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE_HALF, Constant
 from tensordist._kernels.stirling import digamma_remainder, stirling_remainder
 
-_LARGEST = torch.finfo(torch.float64).max
 # Where a term in 1 / x becomes as exact as differences of lgamma: to 1e-12, or 2e-6 in float32.
-_SERIES_START = {torch.float32: 10.0, torch.float64: 1000.0}
+SERIES_START = {torch.float32: 10.0, torch.float64: 1000.0}
 # Stirling's remainder there.
-_REMAINDER = {dtype: Constant(1 / (12 * x) - 1 / (360 * x**3)) for dtype, x in _SERIES_START.items()}
+_REMAINDER = {dtype: Constant(1 / (12 * x) - 1 / (360 * x**3)) for dtype, x in SERIES_START.items()}
 
 
 def log_peak(a: Tensor) -> Tensor:
     """`a log(a) - a - lgamma(a)`: the highest log-density of the log of a gamma variable."""
-    small, remainder = a.clamp_max(_SERIES_START[a.dtype]), _REMAINDER[a.dtype]
+    small, remainder = a.clamp_max(SERIES_START[a.dtype]), _REMAINDER[a.dtype]
     share = small / a
     trough = torch.addcmul(small.lgamma().add_(small), small, small.log(), value=-1)
     return remainder.like(a) - trough.add_(share, alpha=remainder.value).add_(share.log(), alpha=0.5)
@@ -29,9 +27,7 @@ def log_peak(a: Tensor) -> Tensor:
 
 def log_beta_peak(a: Tensor, b: Tensor) -> Tensor:
     """The highest log-density of the logit of a beta variable."""
-    if a.shape != b.shape:
-        a, b = torch.broadcast_tensors(a, b)
-    of_a, of_b, of_total = log_peak(torch.stack((a, b, a + b))).unbind()
+    of_a, of_b, of_total = log_peak(torch.stack(torch.broadcast_tensors(a, b, a + b))).unbind()
     return (of_a + of_b).sub_(of_total)
 
 
@@ -45,32 +41,13 @@ def fall(log_ratio: Tensor) -> Tensor:
     return log_ratio.expm1() - log_ratio
 
 
-def _fall_at(ratio: Tensor) -> Tensor:
-    return (ratio - ONE.like(ratio)).sub_(ratio.log())
-
-
-def fisher_fall_at(df1: Tensor, df2: Tensor, x: Tensor) -> Tensor:
-    """How far the log-density of log(x), for x ~ F(df1, df2), is below its peak. x is positive and finite."""
-    total = df1 + df2
-    blend = torch.addcmul(df2 / total, df1 / total, x)
-    return _fall_at(x / blend).mul_(df1).add_(_fall_at(blend.reciprocal()).mul_(df2)).mul_(0.5)
-
-
-def gamma_score_less_peak(a: Tensor, inverse_mean: Tensor, x: Tensor) -> Tensor:
-    """The log-density of a gamma variable at x from 0 to infinity, less `log_peak(a)`."""
-    one, ratio = ONE.like(inverse_mean), x.double() * inverse_mean
-    # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
-    power = torch.xlogy(a - one, hardtanh(ratio, 0.0, _LARGEST))
-    return power.add_(inverse_mean.log()).sub_((ratio - one).mul_(a))
-
-
 def logit_fall(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
     """How far the log-density of a beta variable's logit is below its peak, however near an end x is."""
     total = a + b
     return torch.addcmul(a * fall(log_x + (total / a).log()), b, fall(log_complement + (total / b).log()))
 
 
-def beta_score_of_logs(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
+def beta_log_prob_of_logs(a: Tensor, b: Tensor, log_x: Tensor, log_complement: Tensor) -> Tensor:
     """The log-density of a beta variable, from the logs of its distances to 0 and 1."""
     return log_beta_peak(a, b) - logit_fall(a, b, log_x, log_complement) - log_x - log_complement
 
@@ -87,7 +64,7 @@ def dirichlet_entropy(concentration: Tensor, dim: int) -> Tensor:
 
 
 def shape_divergence(a: Tensor, c: Tensor) -> Tensor:
-    """The KL between gamma laws of equal means and concentrations a and c."""
+    """The KL between gamma distributions of equal means and concentrations a and c."""
     step = c - a
     apart = stirling_remainder(c) - stirling_remainder(a) - step * digamma_remainder(a)
     # For close a and c that cancels, and the remainder's curvature a third of the way along gives it instead.
@@ -117,8 +94,13 @@ def dirichlet_divergence(a: Tensor, c: Tensor) -> Tensor:
 
 def log_student_peak(half_df: Tensor) -> Tensor:
     """The log-density of a standard Student's t at 0."""
-    start = _SERIES_START[half_df.dtype]
+    start = SERIES_START[half_df.dtype]
     small = half_df.clamp_max(start)
     peak = (small + ONE_HALF.like(small)).lgamma().sub_(small.lgamma()).sub_(small.log(), alpha=0.5)
     remainder = 1 / (8 * start) - 1 / (192 * start**3)
     return peak.sub_(small / half_df, alpha=remainder).add_(remainder - HALF_LOG_TWO_PI)
+
+
+def log_dirichlet_peak(concentration: Tensor) -> Tensor:
+    peaks = log_peak(torch.cat((concentration, concentration.sum(-1, keepdim=True)), -1))
+    return torch.sub(peaks.sum(-1), peaks.select(-1, -1), alpha=2)

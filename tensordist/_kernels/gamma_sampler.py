@@ -1,19 +1,19 @@
-"""Gamma draws that keep their law, and finite pathwise gradients, at any concentration."""
+"""Samplers built on gamma variables, which are right and have finite gradients at any concentration."""
 
 import torch
-from torch import Tensor
+from torch import Generator, Size, Tensor
 
-from tensordist._kernels.elementary import ONE
+from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import ONE, capped_exp
+from tensordist._kernels.precision import uses_float64
 
 
-def sample_gamma_factors(
-    concentration: Tensor, generator: torch.Generator | None = None
-) -> tuple[Tensor, Tensor]:
-    """Draw `(base, log_shrink)` such that `base * exp(log_shrink)` is Gamma(concentration, 1).
+def sample_gamma_factors(concentration: Tensor, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
+    """Sample `(base, log_shrink)` such that `base * exp(log_shrink)` is Gamma(concentration, 1).
 
-    Most of Gamma(1e-3) lies below the smallest float32, so ratios of plain draws come out as 0 / 0. Here
+    Most of Gamma(1e-3) lies below the smallest float32, so ratios of plain samples come out as 0 / 0. Here
     `base` is Gamma(concentration + 1), which never underflows, and the rest is kept as a logarithm. The two
-    are apart because the log of a huge draw has fewer digits than its spread needs. Both are reparameterised.
+    are apart because the log of a huge sample has fewer digits than its spread needs. Both are reparameterised.
     """
     base = torch._standard_gamma(concentration + ONE.like(concentration), generator)
     uniform, least = torch.empty_like(base), torch.finfo(base.dtype).eps / 4
@@ -24,7 +24,50 @@ def sample_gamma_factors(
     return base, uniform.log_() / concentration
 
 
-def sample_log_gamma(concentration: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Draw the log of a Gamma(concentration, 1) variable for each element (float32 or float64)."""
+def sample_log_gamma(concentration: Tensor, generator: Generator | None = None) -> Tensor:
+    """Sample the log of a Gamma(concentration, 1) variable for each element (float32 or float64)."""
     base, log_shrink = sample_gamma_factors(concentration, generator)
     return log_shrink.add_(base.log())
+
+
+def sample_beta_logit(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    above, below = sample_log_gamma(torch.stack((a.expand(shape), b.expand(shape))), generator).unbind()
+    return above - below
+
+
+@uses_float64
+def sample_beta(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    return sample_beta_logit(a.double(), b.double(), shape, generator).sigmoid().type_as(a)
+
+
+@uses_float64
+def sample_gamma(concentration: Tensor, rate: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    # In float32 the samples would pile up on the least float before a small rate has scaled them.
+    return (torch._standard_gamma(concentration.double().expand(shape), generator) / rate).type_as(rate)
+
+
+@uses_float64
+def sample_inverse_gamma(
+    concentration: Tensor, rate: Tensor, shape: Size, generator: Generator | None
+) -> Tensor:
+    a = concentration.double().expand(shape)
+    if rate.dtype is torch.float32:  # The sample has overflowed long before a float64 gamma underflows.
+        return (rate / torch._standard_gamma(a, generator).clamp_min(1e-100)).float()
+    return capped_exp(compact(rate).log() - sample_log_gamma(a, generator))
+
+
+@uses_float64
+def sample_fisher(df1: Tensor, df2: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    a, b = df1.double() * 0.5, df2.double() * 0.5
+    return capped_exp(sample_beta_logit(a, b, shape, generator).add_((b / a).log_()), df1.dtype).type_as(df1)
+
+
+@uses_float64
+def sample_student_t(half_df: Tensor, scale: Tensor, noise: Tensor, generator: Generator | None) -> Tensor:
+    """Centred samples, from standard normal `noise`."""
+    h = half_df.double()
+    if noise.dtype is torch.float32:  # The sample has overflowed long before a float64 gamma underflows.
+        stretch = (torch._standard_gamma(h.expand(noise.shape), generator) / h).clamp_min(1e-200).rsqrt_()
+        return (stretch * noise * scale).float()
+    log_precision = sample_log_gamma(h.expand(noise.shape), generator) - h.log()
+    return noise.sign() * capped_exp(torch.add(scale.log(), log_precision, alpha=-0.5) + noise.abs().log())

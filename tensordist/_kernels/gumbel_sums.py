@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from tensordist._kernels.chunked import _Chunked, _pull_back
+from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.stirling import STIRLING_SERIES
 
-EULER_GAMMA = 0.5772156649015329
 _CLASSES_PER_CHUNK = 2048
 _STIRLING_START = 8
 

@@ -8,7 +8,6 @@ The work is the same at every parameter, and autograd differentiates the rule it
   integrated up to where the density has fallen by a factor of exp(36).
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -16,29 +15,12 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import log1mexp
+from tensordist._kernels.elementary import log1mexp, safe_log
 from tensordist._kernels.quadrature import gauss_legendre
 from tensordist._kernels.stirling import STIRLING_SERIES, log_beta_kernel, log_gamma_kernel, polynomial
 
-Number = Tensor | float
-
 _NEAR_ORIGIN = 3.0
 _DEPTH = 36.0
-
-
-def as_float64(*arguments: Number) -> tuple[list[Tensor], torch.dtype]:
-    """The arguments as broadcast float64 tensors, and the floating dtype that a result of them has."""
-    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-    if any(tensor.is_complex() for tensor in tensors):
-        raise TypeError("Expected real arguments, but got a complex tensor.")
-    # As in torch, a tensor with dimensions decides before a 0-d one.
-    floats = [tensor for tensor in tensors if tensor.is_floating_point()]
-    dtypes = [tensor.dtype for tensor in floats if tensor.ndim] or [tensor.dtype for tensor in floats]
-    dtype = functools.reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
-    device = next((tensor.device for tensor in tensors if tensor.ndim or not tensor.is_cpu), None)
-    device = tensors[0].device if device is None and tensors else device
-    doubles = [torch.as_tensor(argument, dtype=torch.float64, device=device) for argument in arguments]
-    return list(torch.broadcast_tensors(*doubles)), dtype
 
 
 def _rule(like: Tensor) -> tuple[Tensor, Tensor]:
@@ -204,8 +186,7 @@ def log_beta_tail(a: Tensor, b: Tensor, x: Tensor, y: Tensor, *, upper: bool) ->
     """log I_x(a, b), or the log of its complement, of float64 tensors with y = 1 - x."""
     is_mirrored = y < x
     nearer = torch.where(is_mirrored, y, x)
-    log_nearer = torch.where(nearer > 0, torch.where(nearer > 0, nearer, 1.0).log(), -math.inf)
-    return _log_beta_tail(a, b, nearer, log_nearer, is_mirrored, upper)
+    return _log_beta_tail(a, b, nearer, safe_log(nearer), is_mirrored, upper)
 
 
 def log_beta_tail_at_logit(a: Tensor, b: Tensor, logit: Tensor, *, upper: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""Quantiles of the gamma and beta laws in float64, with implicit gradients.
+"""Quantiles of the gamma and beta distributions in float64, with implicit gradients.
 
 The log of either tail is concave in log(x), or logit(x), so Newton's method closes in from one side when it
 starts beyond the root. The iteration is a torch operator: a compiler sees one call, not the unrolled loop.
@@ -7,13 +7,14 @@ starts beyond the root. The iteration is a torch operator: a compiler sees one c
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.incomplete import interior_beta_tail, interior_gamma_tail, is_positive_and_finite
+from tensordist._kernels.operators import define_elementwise
 from tensordist._kernels.stirling import log_beta_kernel, log_gamma_kernel, log_ratio
 
 _MOST_STEPS = 12
@@ -103,25 +104,8 @@ def _beta_root(a: Tensor, b: Tensor, log_p: Tensor) -> Tensor:
     return _newton(lambda t: _beta_tail(a, b, t, t.is_cpu), log_p, low, low, high)
 
 
-_LIBRARY = torch.library.Library("tensordist", "FRAGMENT")
-
-
-def _define_elementwise(name: str, function: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
-    def batched(info: Any, dims: tuple[int | None, ...], *arguments: Tensor) -> tuple[Tensor, int]:
-        aligned = [
-            x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
-            for x, dim in zip(arguments, dims, strict=True)
-        ]
-        return getattr(torch.ops.tensordist, name)(*aligned), 0
-
-    _LIBRARY.define(f"{name}(Tensor first, Tensor second, Tensor log_p) -> Tensor")
-    _LIBRARY.impl(name, lambda *arguments: function(*arguments).contiguous(), "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, lambda first, second, log_p: log_p.new_empty(log_p.shape), "Meta")
-    torch.library.register_vmap(f"tensordist::{name}", batched, lib=_LIBRARY)
-
-
-_define_elementwise("gamma_root", _gamma_root)
-_define_elementwise("beta_root", _beta_root)
+define_elementwise("gamma_root", _gamma_root)
+define_elementwise("beta_root", _beta_root)
 
 
 def _with_implicit_gradient(root: Tensor, tail: _Tail, log_p: Tensor) -> Tensor:

@@ -6,41 +6,36 @@ import torch
 from torch import Tensor
 
 from containers import needs_gradient
-from tensordist._kernels.elementary import Constant, safe_log
+from tensordist._kernels.elementary import Constant
 
 _MINUS_INFINITY = Constant(-math.inf)
 
 
-def log_of(chance: Tensor) -> Tensor:
-    """log(chance), with a zero gradient at 0."""
-    return safe_log(chance) if needs_gradient(chance) else chance.log()
+def log_complement(probability: Tensor) -> Tensor:
+    """log(1 - probability), with a zero gradient at 1."""
+    if not needs_gradient(probability):
+        return probability.neg().log1p_()
+    certain = probability == 1
+    return torch.log1p(-probability.masked_fill(certain, 0)).masked_fill(certain, -math.inf)
 
 
-def log_complement(chance: Tensor) -> Tensor:
-    """log(1 - chance), with a zero gradient at 1."""
-    if not needs_gradient(chance):
-        return chance.neg().log1p_()
-    certain = chance == 1
-    return torch.log1p(-chance.masked_fill(certain, 0)).masked_fill(certain, -math.inf)
+def log_power_of_zero(exponent: Tensor) -> Tensor:
+    """`log(0 ** exponent)`, which is -inf, 0 or inf. It is several times faster than a mask."""
+    return (exponent.detach() * _MINUS_INFINITY.like(exponent)).nan_to_num_(0.0, math.inf, -math.inf)
 
 
-def barrier(distance: Tensor) -> Tensor:
-    """`distance * -inf`, which is 0 at a distance of 0. It is several times faster than a mask."""
-    return (distance * _MINUS_INFINITY.like(distance)).nan_to_num_(0.0, math.inf, -math.inf)
-
-
-def weighted_log(weight: Tensor, log_chance: Tensor) -> Tensor:
-    """`weight * log_chance` for weights >= 0, which is 0 where an impossible outcome has no weight."""
+def weighted_log(weight: Tensor, log_prob: Tensor) -> Tensor:
+    """`weight * log_prob` for weights >= 0, which is 0 where an impossible outcome has no weight."""
     if not weight.requires_grad:
-        return weight * torch.maximum(log_chance, barrier(weight))
-    impossible = log_chance == -math.inf
-    return (weight * log_chance.masked_fill(impossible, 0)).masked_fill(impossible & (weight > 0), -math.inf)
+        return weight * torch.maximum(log_prob, log_power_of_zero(weight))
+    impossible = log_prob == -math.inf
+    return (weight * log_prob.masked_fill(impossible, 0)).masked_fill(impossible & (weight > 0), -math.inf)
 
 
-def outcome_entropy(log_chance: Tensor) -> Tensor:
+def outcome_entropy(log_prob: Tensor) -> Tensor:
     """-p log(p), from log(p)."""
     # Far below where the exponential is 0, and small enough for a product with any gradient.
-    finite = log_chance.clamp(min=-1e4)
+    finite = log_prob.clamp(min=-1e4)
     return finite.exp() * -finite
 
 

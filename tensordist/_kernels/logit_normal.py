@@ -1,4 +1,4 @@
-"""The law of sigmoid(u) for a normal u: its moments by quadrature, and the peak of a tilted density."""
+"""The distribution of sigmoid(u) for a normal u: its moments by quadrature, and the peak of a tilted density."""
 
 import torch
 from torch import Tensor

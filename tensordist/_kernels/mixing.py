@@ -1,4 +1,4 @@
-"""What a mixture needs: a sum of chances in log space, and a root search."""
+"""What a mixture needs: a sum of probabilities in log space, and a root search."""
 
 import math
 from collections.abc import Callable

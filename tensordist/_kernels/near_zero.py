@@ -45,11 +45,6 @@ def log1p_over(factor: Tensor, x: Tensor) -> Tensor:
     return torch.where(is_small, x.type_as(factor) * series, direct)
 
 
-def log_power_of_zero(exponent: Tensor) -> Tensor:
-    """`log(0 ** exponent)`, which is -inf, 0 or inf: a density's factor at an end of its support."""
-    return (exponent.detach() * -math.inf).nan_to_num(0.0, math.inf, -math.inf)
-
-
 def magnitude(x: Tensor) -> Tensor:
     """`abs(x)` with slope 1 at 0, so that a smooth function built from it keeps its derivatives there."""
     return torch.where(x < 0, -x, x)

@@ -5,7 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant
+from tensordist._kernels.precision import has_float64, uses_float64
 
 SQRT_HALF = math.sqrt(0.5)
 # Beyond this many deviations from loc, a point is as good as infinitely far.
@@ -50,13 +52,23 @@ def normal_icdf(p: Tensor) -> Tensor:
     if p.dtype in (torch.float16, torch.bfloat16):
         return normal_icdf(p.float()).to(p.dtype)
     # erfinv(2p - 1) rounds every p below the machine epsilon to the same quantile.
-    quantile: Tensor = torch.special.ndtri(torch.where((p > 0) & (p < 1), p, p.detach()))
-    return quantile
+    return ndtri(torch.where((p > 0) & (p < 1), p, p.detach()))
+
+
+@uses_float64
+def ndtri(p: Tensor) -> Tensor:
+    """The plain Φ⁻¹. MPS lacks it, as it does float64, so the CPU stands in for both."""
+    return torch.special.ndtri(p)  # type: ignore[no-any-return]
 
 
 def normal_log_density(z: Tensor, scale: Tensor) -> Tensor:
     """Return the log density at `z` deviations from the mean."""
     return torch.addcmul(torch.sub(_LOG_PEAK.like(scale), scale.log()), z, z, value=-0.5)
+
+
+def normal_log_prob(loc: Tensor, scale: Tensor, value: Tensor) -> Tensor:
+    scale = compact(scale)
+    return normal_log_density((value - loc) / scale, scale)
 
 
 def normal_entropy(scale: Tensor) -> Tensor:
@@ -77,7 +89,7 @@ def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:
 
 def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
     """Return the KL between two normals with one mean. Its terms cancel as the scales meet."""
-    if p_scale.dtype is torch.float32 and not p_scale.is_mps:  # MPS has no float64.
+    if p_scale.dtype is torch.float32 and has_float64(p_scale.device):
         # Float64 holds any ratio of two float32s, with digits to spare for what cancels.
         ratio = p_scale.double() / q_scale
         excess = ratio - ONE.like(ratio)

@@ -1,4 +1,4 @@
-"""The KL between two Student's t laws, F laws or nested beta laws, by the trapezoid rule in float64.
+"""The KL between two Student's t, F or nested beta distributions, by the trapezoid rule in float64.
 
 The nodes lie along a new first dimension. Their places are constants to autograd, as the integral does not
 depend on them.
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.gamma_forms import (
-    beta_score_of_logs,
+    beta_log_prob_of_logs,
     dirichlet_entropy,
     log_beta_peak,
     log_student_peak,
@@ -60,7 +60,7 @@ def _mean_log1p_square(half_df: Tensor, shift: Tensor, log_spread: Tensor) -> Te
 def student_divergence(h: Tensor, other_h: Tensor, shift: Tensor, log_scale_ratio: Tensor) -> Tensor:
     """The KL of StudentT(2 h, shift, exp(log_scale_ratio)) against StudentT(2 other_h), all of one shape."""
     cross = _mean_log1p_square(h, shift / (2 * other_h).sqrt(), 2 * log_scale_ratio + (h / other_h).log())
-    # By the same rule rather than in closed form, so that its error cancels between close laws.
+    # By the same rule rather than in closed form, so that its error cancels between close distributions.
     own = _mean_log1p_square(h, torch.zeros_like(h), torch.zeros_like(h))
     peaks = log_student_peak(h) - log_student_peak(other_h)
     return peaks - log_scale_ratio + ((other_h + 0.5) * cross - (h + 0.5) * own)
@@ -76,7 +76,7 @@ def fisher_divergence(a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) ->
     """The KL of F(2 a, 2 b) against F(2 other_a, 2 other_b), all of one shape."""
     variance = (1 / a + 1 / b).detach()
     width = variance.sqrt().clamp(max=1.0)
-    # Where the other score falls exponentially, it holds the integrand up for longer.
+    # Where the other log-density falls exponentially, it holds the integrand up for longer.
     depth = _DEPTH + (other_a / other_b).detach().log().abs()
     bulk = (2 * depth * variance).sqrt()
     u, step = _grid(
@@ -121,6 +121,6 @@ def nested_beta_divergence(
     a, b, below, above = torch.broadcast_tensors(a, b, below, above, c, d)[:4]
     total, log_width = a + b, (below + above).log1p()
     log_gaps = (below + a / total).log() - log_width, (above + b / total).log() - log_width
-    at_mean = beta_score_of_logs(c, d, *log_gaps) - log_width
+    at_mean = beta_log_prob_of_logs(c, d, *log_gaps) - log_width
     spread = (c - 1) * _beta_jensen_gap(a, b, below) + (d - 1) * _beta_jensen_gap(b, a, above)
     return spread - at_mean - dirichlet_entropy(torch.stack((a, b)), 0)

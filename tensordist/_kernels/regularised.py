@@ -1,43 +1,68 @@
 """The public forms of the incomplete gamma and beta functions and of their inverses."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
-from tensordist._kernels.incomplete import Number, as_float64, log_beta_tail, log_gamma_tail
+from tensordist._kernels.incomplete import log_beta_tail, log_gamma_tail
 from tensordist._kernels.incomplete_inverse import beta_quantile_logit, gamma_quantile_log_ratio
+from tensordist._kernels.precision import uses_float64
+
+Number = Tensor | float
+
+
+def _evaluate(formula: Callable[..., Tensor], *arguments: Number) -> Tensor:
+    """`formula` of the arguments as broadcast float64 tensors, in the floating dtype that they promote to."""
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    if any(tensor.is_complex() for tensor in tensors):
+        raise TypeError("Expected real arguments, but got a complex tensor.")
+    # As in torch, a tensor with dimensions decides before a 0-d one.
+    floats = [tensor for tensor in tensors if tensor.is_floating_point()]
+    dtypes = [tensor.dtype for tensor in floats if tensor.ndim] or [tensor.dtype for tensor in floats]
+    dtype = functools.reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
+    device = next((tensor.device for tensor in tensors if tensor.ndim or not tensor.is_cpu), None)
+    device = tensors[0].device if device is None and tensors else device
+    return _evaluate_like(torch.empty((), dtype=dtype, device=device), formula, arguments)
+
+
+@uses_float64
+def _evaluate_like(like: Tensor, formula: Callable[..., Tensor], arguments: tuple[Number, ...]) -> Tensor:
+    doubles = [torch.as_tensor(x, dtype=torch.float64, device=like.device) for x in arguments]
+    return formula(*torch.broadcast_tensors(*doubles)).to(like.dtype)
 
 
 def _gamma(a: Number, x: Number, *, upper: bool, log: bool) -> Tensor:
-    (a, x), dtype = as_float64(a, x)
-    log_tail = log_gamma_tail(a, x, upper=upper)
-    return (log_tail if log else log_tail.exp()).to(dtype)
+    def tail(a: Tensor, x: Tensor) -> Tensor:
+        log_tail = log_gamma_tail(a, x, upper=upper)
+        return log_tail if log else log_tail.exp()
+
+    return _evaluate(tail, a, x)
 
 
 def _beta(a: Number, b: Number, x: Number, complement: Number | None, *, upper: bool, log: bool) -> Tensor:
-    if complement is None:
-        (a, b, x), dtype = as_float64(a, b, x)
-        complement = 1 - x
-    else:
-        (a, b, x, complement), dtype = as_float64(a, b, x, complement)
-    log_tail = log_beta_tail(a, b, x, complement, upper=upper)
-    return (log_tail if log else log_tail.exp()).to(dtype)
+    def tail(a: Tensor, b: Tensor, x: Tensor, y: Tensor | None = None) -> Tensor:
+        log_tail = log_beta_tail(a, b, x, 1 - x if y is None else y, upper=upper)
+        return log_tail if log else log_tail.exp()
+
+    return _evaluate(tail, a, b, x) if complement is None else _evaluate(tail, a, b, x, complement)
 
 
 def _gamma_inverse(a: Number, p: Number, *, upper: bool) -> Tensor:
-    (a, p), dtype = as_float64(a, p)
-    log_ratio = gamma_quantile_log_ratio(a, p, upper=upper)
-    is_finite = log_ratio < math.inf
-    return torch.where(is_finite, a * torch.where(is_finite, log_ratio, 0.0).exp(), log_ratio.detach()).to(
-        dtype
-    )
+    def quantile(a: Tensor, p: Tensor) -> Tensor:
+        log_ratio = gamma_quantile_log_ratio(a, p, upper=upper)
+        is_finite = log_ratio < math.inf
+        return torch.where(is_finite, a * torch.where(is_finite, log_ratio, 0.0).exp(), log_ratio.detach())
+
+    return _evaluate(quantile, a, p)
 
 
 def _beta_inverse(a: Number, b: Number, p: Number, *, upper: bool) -> Tensor:
-    (a, b, p), dtype = as_float64(a, b, p)
     # The gradient of a plain sigmoid is 0 as soon as its value rounds to 1.
-    return torch.nn.functional.logsigmoid(beta_quantile_logit(a, b, p, upper=upper)).exp().to(dtype)
+    return _evaluate(lambda *parts: logsigmoid(beta_quantile_logit(*parts, upper=upper)).exp(), a, b, p)
 
 
 def gammainc(a: Number, x: Number) -> Tensor:

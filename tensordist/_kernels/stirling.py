@@ -1,6 +1,6 @@
 """The pieces that are left of lgamma and digamma once their large terms have cancelled on paper.
 
-A score such as `k * log(rate) - rate - lgamma(k + 1)` is a small difference of terms of size `k log k`, so
+A log-probability such as `k * log(rate) - rate - lgamma(k + 1)` is a small difference of terms of size `k log k`, so
 float32 has no digit of it left at k = 1e7. Written with these functions, every term is of the size of the
 result. All of them compute in the dtype they are given, which must be float32 or float64.
 """
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tensordist._kernels.elementary import HALF_LOG_TWO_PI as HALF_LOG_TWO_PI
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 
 # Stirling's series: the coefficients of 1/x, 1/x^3, 1/x^5, ...
 STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)

@@ -1,4 +1,4 @@
-"""The moments, entropy and mode of tanh(U), for U ~ Normal(loc, scale).
+"""The density, moments, entropy and mode of tanh(U), for U ~ Normal(loc, scale).
 
 Integrals use the trapezoid rule, which converges geometrically on the real line. Gauss-Hermite
 nodes, like any in units of `scale`, step over the bend of tanh once `scale` is large. So a wide
@@ -9,14 +9,20 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
+from tensordist._kernels.broadcast import compact
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, Constant
 from tensordist._kernels.near_zero import magnitude
-from tensordist._kernels.normal import SQRT_HALF, folded_mean, normal_cdf
+from tensordist._kernels.normal import SQRT_HALF, folded_mean, normal_cdf, normal_log_prob
+from tensordist._kernels.open_interval import clamp_strictly
 
 _WIDE_SCALE = 1.0
 # The spacing of nodes, and how far below its peak the log of an integrand is followed.
 _STEP_AND_DROP = {torch.float32: (0.45, 18.0), torch.float64: (0.28, 32.0)}
 _MODE_STEPS = 8
+_LOG_PROB_OFFSET = Constant(-HALF_LOG_TWO_PI - math.log(4))
 
 
 def log_two_cosh(u: Tensor) -> Tensor:
@@ -24,16 +30,52 @@ def log_two_cosh(u: Tensor) -> Tensor:
     return torch.logaddexp(u, -u)
 
 
-def stretched_tanh(u: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """Return tanh u, taken from (-1, 1) to (low, high).
+def squash(u: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    """Return tanh u, strictly inside (low, high). Here and below, no bounds stand for (-1, 1).
 
     It is measured from the nearest of low, the middle and high: any of them may be 0, where floats are dense.
     """
     squashed = u.tanh()
+    if low is None or high is None:
+        return clamp_strictly(squashed, -1.0, 1.0)
     anchor = squashed.detach().round()
     outward = anchor * -2
     rest = torch.lerp(squashed, outward * (outward * u).sigmoid(), anchor.abs())
-    return torch.addcmul(torch.lerp(low, high, anchor.add(1).mul_(0.5)), high - low, rest, value=0.5)
+    stretched = torch.addcmul(torch.lerp(low, high, anchor.add(1).mul_(0.5)), high - low, rest, value=0.5)
+    return clamp_strictly(stretched, low, high)
+
+
+def unsquash(value: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Return the inverse of `squash`, and the log of the slope of `squash` there."""
+    if low is None or high is None:
+        value = clamp_strictly(value, -1.0, 1.0)
+        log_below, log_above = value.log1p(), (-value).log1p()
+        return 0.5 * (log_below - log_above), log_below + log_above
+    # The gaps to the bounds are exact, where a value rescaled to (-1, 1) would round onto an end.
+    value, tiny = clamp_strictly(value, low, high), torch.finfo(value.dtype).tiny
+    mean_gap = (value - low).clamp(min=tiny).sqrt() * (high - value).clamp(min=tiny).sqrt()
+    u = torch.asinh(torch.sub(value, low + high, alpha=0.5) / mean_gap)
+    return u, torch.add(-(0.5 * (high - low)).log(), mean_gap.log(), alpha=2)
+
+
+def tanh_normal_log_prob(
+    loc: Tensor, scale: Tensor, value: Tensor, low: Tensor | None = None, high: Tensor | None = None
+) -> Tensor:
+    u, log_slope = unsquash(value, low, high)
+    outside = value.abs() > 1 if low is None or high is None else (value < low) | (value > high)
+    return (normal_log_prob(loc, scale, u) - log_slope).masked_fill(outside, -math.inf)
+
+
+def tanh_normal_sample_and_log_prob(
+    loc: Tensor, scale: Tensor, noise: Tensor, low: Tensor | None = None, high: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    u = torch.addcmul(loc, noise, scale)
+    # -log(1 - tanh(u)²) is 4 softplus(u) - 2 u - log 4, which stays finite where tanh(u) rounds to 1.
+    log_probs = torch.sub(_LOG_PROB_OFFSET.like(u) - compact(scale).log(), u, alpha=2)
+    log_probs = log_probs.add_(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
+    if low is not None and high is not None:
+        log_probs = log_probs - (0.5 * (high - low)).log()
+    return squash(u, low, high), log_probs
 
 
 def tanh_normal_mean(loc: Tensor, scale: Tensor) -> Tensor:
@@ -50,6 +92,10 @@ def tanh_normal_mean(loc: Tensor, scale: Tensor) -> Tensor:
 
 def tanh_normal_entropy(loc: Tensor, scale: Tensor) -> Tensor:
     """Return the entropy of tanh U: that of U, less 2 E[log cosh U]."""
+    return in_chunks(_entropy, loc, scale)
+
+
+def _entropy(loc: Tensor, scale: Tensor) -> Tensor:
     is_wide, centre, narrow_scale, wide_scale = _split(loc, scale)
     z, normal_weights = _half_normal_rule(loc)
     v, sech_weights = _half_sech_rule(loc)

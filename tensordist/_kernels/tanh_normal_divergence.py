@@ -1,6 +1,6 @@
 """The KL between two tanh normals on different intervals, by Gauss-Legendre quadrature.
 
-The second law's normal variable is a function of the first's, with one bend for each margin between
+The second distribution's normal variable is a function of the first's, with one bend for each margin between
 the intervals. A rule in units of `scale` would step over those, so the range is cut at and around them.
 """
 
@@ -26,7 +26,7 @@ def nested_divergence(
     # The logs of how much farther the point is from each bound of q than from that of p.
     low_stretch = below.log1p()[..., None] + softplus(2 * (low_bend[..., None] - u), threshold=40)
     high_stretch = above.log1p()[..., None] + softplus(2 * (u - high_bend[..., None]), threshold=40)
-    # How many more deviations out the point is for q, from differences that vanish as the laws meet.
+    # How many more deviations out the point is for q, from differences that vanish as the distributions meet.
     narrowing = p_scale - q_scale
     offsets = (p_loc - q_loc)[..., None] + narrowing[..., None] * z + 0.5 * (low_stretch - high_stretch)
     excess = offsets / q_scale[..., None]

@@ -12,14 +12,14 @@ import math
 import torch
 from torch import Tensor
 
-from tensordist._kernels.normal import OUT_OF_REACH, SQRT_HALF
+from tensordist._kernels.normal import OUT_OF_REACH, SQRT_HALF, ndtri
 
 # The linear hazard is used beyond this depth, or where it grows by less than this factor.
 _FAR_AND_NARROW = {torch.float32: (6.0, 0.02), torch.float64: (35.0, 3e-5)}
 
 
 class Truncation:
-    """A normal law on `[low, high]`, measured in deviations from the bound that is nearer to `loc`.
+    """A normal distribution on `[low, high]`, measured in deviations from the bound that is nearer to `loc`.
 
     The interval is `[depth, depth + width]`, mirrored if need be so that `depth >= -width / 2`.
     The hazard at a distance `t` into it is taken as `hazard * (1 + growth * t)`.
@@ -64,11 +64,11 @@ class Truncation:
         surprise = torch.addcmul(minus_mass.neg_().log() + self.scale.log(), step, slope)
         return surprise.masked_fill(outside, math.inf).neg_()
 
-    def draw(self, uniform: Tensor) -> Tensor:
+    def sample(self, uniform: Tensor) -> Tensor:
         """Return the quantile of uniform noise, whose own resolution limits how far into a tail it goes."""
         eps = torch.finfo(uniform.dtype).eps
         nearer = torch.addcmul(self.side.relu(), self.side, uniform, value=-1).clamp(eps, 1 - eps)
-        z = torch.special.ndtri(torch.lerp(self.near_tail, self.far_tail, nearer) * 0.5)
+        z = ndtri(torch.lerp(self.near_tail, self.far_tail, nearer) * 0.5)
         return self._place(z, torch.log1p(nearer * self.minus_share))
 
     def quantile(self, below: Tensor, above: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class Truncation:
         upper = farther * self.near_tail + nearer * self.far_tail
         lower = farther * torch.erfc(-self.near_edge) + nearer * torch.erfc(-far_edge)
         is_upper = upper < lower
-        z = torch.special.ndtri((0.5 * torch.where(is_upper, upper, lower)).clamp(min=tiny))
+        z = ndtri((0.5 * torch.where(is_upper, upper, lower)).clamp(min=tiny))
         lost = nearer * self.minus_share
         log_survival = torch.where(
             lost > -0.5,
@@ -90,7 +90,7 @@ class Truncation:
         return self._place(torch.where(is_upper, z, -z), log_survival)
 
     def _place(self, minus_z: Tensor, log_survival: Tensor) -> Tensor:
-        """Return the value at a normal score or, where the hazard is linear, at a log survival."""
+        """Return the value at a standard normal quantile or, where the hazard is linear, at a log survival."""
         flat = log_survival / self.hazard
         # The root of a quadratic, in the form that does not cancel.
         half_root = torch.rsub(flat * self.growth, 0.25, alpha=0.5).sqrt()

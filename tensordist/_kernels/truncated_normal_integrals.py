@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.normal import OUT_OF_REACH
 from tensordist._kernels.quadrature import gauss_legendre
+from tensordist._kernels.stirling import log_ratio
 from tensordist._kernels.truncated_normal import Truncation
 
 # The number of nodes, and how far below its peak the log density is followed.
@@ -35,8 +37,8 @@ class Parameters(NamedTuple):
 class Grid:
     """Quadrature nodes over the window `mode + [start, end]` that holds a truncated normal's mass."""
 
-    def __init__(self, law: Parameters) -> None:
-        loc, scale, low, high = self.law = law
+    def __init__(self, normal: Parameters) -> None:
+        loc, scale, low, high = self.normal = normal
         order, drop = _ORDER_AND_DROP[loc.dtype]
         self.nodes, self.weights = gauss_legendre(order, loc)
         # Any origin gives the same integrals. One that follows loc makes its gradient cancel when narrow.
@@ -55,7 +57,7 @@ class Grid:
 
     def energies_at(self, offsets: Tensor) -> Tensor:
         """Return how far the log density is below its peak, at a last dimension of offsets from the mode."""
-        steps = offsets / self.law.scale[..., None]
+        steps = offsets / self.normal.scale[..., None]
         return steps * torch.add(self.depth[..., None], steps, alpha=0.5)
 
     def expect(self, values: Tensor) -> Tensor:
@@ -66,7 +68,7 @@ class Grid:
         return self.span.log() + self.mean_height.log()
 
     def mean(self) -> Tensor:
-        # From the middle of the window, so that a nearly uniform law keeps its small mean.
+        # From the middle of the window, so that a nearly uniform distribution keeps its small mean.
         middle = torch.add(self.mode, self.start + self.end, alpha=0.5)
         return torch.addcmul(middle, self.span, self.expect(self.nodes - 0.5))
 
@@ -78,9 +80,9 @@ class Grid:
         return self.log_mass() + self.expect(self.energies)
 
 
-def log_odds(law: Parameters, value: Tensor) -> Tensor:
+def log_odds(normal: Parameters, value: Tensor) -> Tensor:
     """Return log(cdf / survival), from which each of those and its logarithm follows without loss."""
-    loc, scale, low, high = law
+    loc, scale, low, high = normal
     at_bottom, at_top = value <= low, value >= high
     is_outside = at_bottom | at_top
     # Outside, the answer is known, so split a harmless interval.
@@ -92,13 +94,13 @@ def log_odds(law: Parameters, value: Tensor) -> Tensor:
     return odds.masked_fill(at_bottom, -math.inf).masked_fill(at_top, math.inf)
 
 
-def quantile(law: Parameters, probability: Tensor) -> Tensor:
+def quantile(normal: Parameters, probability: Tensor) -> Tensor:
     """Return the inverse cdf, to full precision even next to a bound. It is NaN outside [0, 1]."""
     is_inside = (probability > 0) & (probability < 1)
     below = torch.where(is_inside, probability, 0.5)
-    estimate = Truncation(*law).quantile(below, 1 - below)
+    estimate = Truncation(*normal).quantile(below, 1 - below)
 
-    loc, scale, low, high = (parameter.detach() for parameter in law)
+    loc, scale, low, high = (parameter.detach() for parameter in normal)
     is_lower = below <= 0.5
     sign = torch.where(is_lower, 1, -1)
     mirrored = Parameters(
@@ -107,14 +109,14 @@ def quantile(law: Parameters, probability: Tensor) -> Tensor:
     log_tail = torch.minimum(below, 1 - below).detach().log()
     polished = sign * _polish_lower_quantile(mirrored, log_tail, sign * estimate.detach())
 
-    end = torch.where(probability == 0, law.low, torch.where(probability == 1, law.high, math.nan))
-    return torch.where(is_inside, polished + (estimate - estimate.detach()), end)
+    end = torch.where(probability == 0, normal.low, torch.where(probability == 1, normal.high, math.nan))
+    return torch.where(is_inside, straight_through(polished, estimate), end)
 
 
-def _polish_lower_quantile(law: Parameters, log_probability: Tensor, value: Tensor) -> Tensor:
+def _polish_lower_quantile(normal: Parameters, log_probability: Tensor, value: Tensor) -> Tensor:
     """Take Newton steps on the log cdf, which is concave, so that they close in from below."""
-    loc, scale, low, high = law
-    truncation = Truncation(*law)
+    loc, scale, low, high = normal
+    truncation = Truncation(*normal)
     # The log density lies under its tangent at the bound. That gives a floor for the quantile, which
     # catches an overshoot, and is the answer when the quantile is so near the bound that Newton crawls.
     edge = torch.maximum(low, loc.clamp(low, high) - 2 * OUT_OF_REACH * scale)
@@ -123,7 +125,7 @@ def _polish_lower_quantile(law: Parameters, log_probability: Tensor, value: Tens
     floor = torch.minimum(edge + scale * softplus(log_rise, threshold=40) / steepness, high)
     value = torch.maximum(value, floor)
     for _ in range(_NEWTON_STEPS):
-        log_cdf = -softplus(-log_odds(law, value), threshold=40)
+        log_cdf = -softplus(-log_odds(normal, value), threshold=40)
         step = (log_probability - log_cdf) * torch.exp(log_cdf - truncation.log_density(value))
         value = torch.where(value > low, value + step, value).clamp(floor, high)
     return value
@@ -136,7 +138,7 @@ def divergence(p: Parameters, q: Parameters) -> Tensor:
     q_energies = q_grid.energies_at((p_grid.mode - q_grid.mode)[..., None] + p_grid.offsets)
     log_ratios = q_energies - p_grid.energies
     mean_log_ratio = p_grid.expect(log_ratios)
-    direct = mean_log_ratio + _log_ratio(q_grid.span, p_grid.span)
+    direct = mean_log_ratio + log_ratio(q_grid.span, p_grid.span)
     direct = direct + (q_grid.mean_height / p_grid.mean_height).log()
 
     # When q is close to p, p's nodes serve for both, and the normalisers cancel by algebra.
@@ -157,9 +159,3 @@ def divergence_from_uniform(p: Parameters, low: Tensor, high: Tensor) -> Tensor:
     # f log f - f + 1 is never negative, and does not feel the rounding of f's normaliser.
     within = ((log_heights * log_heights.exp() - log_heights.expm1()) * grid.weights).sum(-1)
     return (within + torch.log1p(margin.clamp(min=0) / grid.span)).masked_fill(is_uncovered, math.inf)
-
-
-def _log_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
-    """Return log(numerator / denominator), with neither overflow nor two large logarithms that cancel."""
-    unit = torch.maximum(numerator, denominator).detach()
-    return (numerator / unit).log() - (denominator / unit).log()

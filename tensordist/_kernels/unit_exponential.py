@@ -1,4 +1,4 @@
-"""The law on [0, 1] whose density falls like exp(-rate * y), for rates >= 0.
+"""The distribution on [0, 1] whose density falls like exp(-rate * y), for rates >= 0.
 
 Every closed form is 0 / 0 at rate 0, and has lost its digits well before, so small rates take a series.
 """

@@ -1,4 +1,4 @@
-"""The von Mises law about 0, at any concentration.
+"""The von Mises distribution about 0, at any concentration.
 
 Energies are written with sin²(θ / 2), since 1 - cos θ has no digits at the angles that a large
 concentration allows. Integrals are Gauss-Legendre sums over the arc that has the mass.
@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from containers import is_readable
 from tensordist._kernels.normal import normal_icdf
 from tensordist._kernels.quadrature import gauss_legendre
 from tensordist._kernels.stirling import polynomial
@@ -23,7 +24,7 @@ _SERIES_START_AND_LENGTH = {torch.float32: (12.0, 7), torch.float64: (100.0, 9)}
 _I0_SERIES = tuple(math.comb(2 * k, k) ** 2 * math.factorial(k) / 32**k for k in range(9))
 _GAP_SERIES = tuple((k + 0.5) * term for k, term in enumerate(_I0_SERIES))
 _NEWTON_STEPS = 6
-# A proposal is accepted at least 65% of the time, so one draw in 1e18 is left after this many.
+# A proposal is accepted at least 65% of the time, so one sample in 1e18 is left after this many.
 _MAX_ROUNDS = 40
 
 
@@ -122,12 +123,12 @@ def quantile(probability: Tensor, concentration: Tensor) -> Tensor:
     log_tail = tail.log()
     angle = _upper_quantile(tail.detach(), concentration.detach())
     # The implicit function theorem gives the gradient, from a Newton step that is not taken.
-    log_mass, score = _log_mass_beyond(angle, concentration), log_density(angle, concentration)
-    slope = (log_tail - score).detach().exp()
+    log_mass, log_prob = _log_mass_beyond(angle, concentration), log_density(angle, concentration)
+    slope = (log_tail - log_prob).detach().exp()
     step = (log_mass - log_tail) * slope
     step = step - step.detach()
     # What a straight line misses over that step has no first derivative, and completes the second.
-    line = log_mass - step * (score - log_mass).detach().exp()
+    line = log_mass - step * (log_prob - log_mass).detach().exp()
     bend = (_log_mass_beyond(angle + step, concentration) - line) * slope
     size = torch.where(is_inside, angle + step + (bend - bend.detach()), math.pi)
     return torch.where(is_lower, -size, size).masked_fill(
@@ -151,7 +152,7 @@ def _upper_quantile(tail: Tensor, concentration: Tensor) -> Tensor:
 
 
 def concentration_divergence(p: Tensor, q: Tensor) -> Tensor:
-    """Return the KL between two laws with the same loc and these concentrations."""
+    """Return the KL between two distributions with the same loc and these concentrations."""
     change = q - p
     far = (normaliser(q) / normaliser(p)).log() + change * circular_variance(p)
     # Those terms cancel when q is near p. The KL is then log E[exp(s)] for a small s with a mean of 0.
@@ -166,8 +167,8 @@ def concentration_divergence(p: Tensor, q: Tensor) -> Tensor:
     return torch.where(is_near, (masses * (spread.expm1() - spread)).sum(-1).log1p(), far)
 
 
-def draw(concentration: Tensor, uniform: Callable[[], Tensor], may_stop_early: bool) -> Tensor:
-    """Return draws by Best and Fisher's (1979) rejection from a wrapped Cauchy law.
+def sample(concentration: Tensor, uniform: Callable[[], Tensor]) -> Tensor:
+    """Return samples by Best and Fisher's (1979) rejection from a wrapped Cauchy distribution.
 
     It is written in tan(θ / 2), where their form takes the arc cosine of a number that rounds to 1.
     """
@@ -182,6 +183,7 @@ def draw(concentration: Tensor, uniform: Callable[[], Tensor], may_stop_early: b
         return tangent, uniform() > level * torch.exp(1 - level)
 
     tangent, is_rejected = propose()
+    may_stop_early = tangent.is_cpu and is_readable(tangent)  # Only on the CPU is it free to look.
     for _ in range(_MAX_ROUNDS):
         if may_stop_early and not is_rejected.any():
             break

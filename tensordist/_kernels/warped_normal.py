@@ -5,17 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.elementary import capped_exp
 from tensordist._kernels.normal import normal_cdf, standardised
 from tensordist._kernels.quadrature import gauss_legendre
 
 # The number of nodes, and how many deviations are followed on each side.
 _ORDER_AND_REACH = {torch.float32: (32, 6.5), torch.float64: (56, 8.5)}
-
-
-def finite_exponent(u: Tensor) -> Tensor:
-    """Clamp to where exp is positive and finite. Clamping exp(u) would send 0 * inf into a gradient."""
-    limits = torch.finfo(u.dtype)
-    return u.clamp(math.log(limits.tiny), math.log(limits.max) * (1 - limits.eps))
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -57,7 +52,7 @@ def symexp_mean(loc: Tensor, scale: Tensor) -> Tensor:
     z, masses = _normal_rule(start, torch.full_like(start, reach))
     u = centre + spread * (spread + z)
     share = (masses * torch.expm1(-u) * torch.expm1(-2 * depth * (depth + spread + z))).sum(-1)
-    root = finite_exponent(0.5 * sign * loc + 0.25 * scale.square()).exp()
+    root = capped_exp(0.5 * sign * loc + 0.25 * scale.square())
     return sign * root * share * root
 
 

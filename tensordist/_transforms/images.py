@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 
-from tensordist._core.clamping import clamp_between, clamp_inside
+from tensordist._core.clamping import clamp_inside
 from tensordist._core.support import bounds, innermost, interior_point, is_interval, is_real, satisfies
+from tensordist._kernels.open_interval import clamp_between
 
 
 class Span(constraints.interval):

@@ -197,7 +197,7 @@ def test_pathwise_gradient(regime, dtype, route):
         noise = torch.tensor(source.uniform(0.01, 0.99), dtype=dtype)
 
         def function(*p, noise=noise):
-            return Truncation(*p).draw(noise) if route == "draw" else quantile(Parameters(*p), noise)
+            return Truncation(*p).sample(noise) if route == "draw" else quantile(Parameters(*p), noise)
 
         start = mpf(function(*torch.tensor(law, dtype=dtype)).item())
         start = exact_quantile(*map(mpf, law), mpf(noise.item()), start)

@@ -8,17 +8,13 @@ from torch.nn.functional import logsigmoid
 from containers import needs_gradient
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._kernels.elementary import Constant
-from tensordist._kernels.log_probabilities import (
-    outcome_entropy,
-    weighted_log,
-)
-
-_ONE = Constant(1.0)
+from tensordist._kernels.elementary import ONE
+from tensordist._kernels.log_probabilities import outcome_entropy, weighted_log
+from tensordist._kernels.precision import in_float64
 
 
 class _Coin(Trials):
-    """The law of one trial, which `Bernoulli` and `SoftBernoulli` share."""
+    """The distribution of one trial, which `Bernoulli` and `SoftBernoulli` share."""
 
     probs: Parameter = probs_parameter()
     logits: Parameter = parameter(constraints.real, default=None)
@@ -85,17 +81,17 @@ class Bernoulli(_Coin):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
-        # A straight-through value gets the gradient of the line between the two scores.
+        # A straight-through value gets the gradient of the line between the two outcomes.
         if value.requires_grad or (not is_logit and needs_gradient(given)):
             return super()._log_prob(value)
-        miss = value - _ONE.like(value)
+        miss = value - ONE.like(value)
         if is_logit:
             return logsigmoid(miss.add_(value) * given)
         return (value * given).sub_(miss).log_().add_((miss * given).log1p_())
 
 
 class SoftBernoulli(_Coin):
-    """A Bernoulli that also scores a target t between 0 and 1, as t log(p) + (1 - t) log(1 - p).
+    """A Bernoulli that also takes a target t between 0 and 1, with log-probability t log(p) + (1 - t) log(1 - p).
 
     That is minus the binary cross-entropy, and no density over [0, 1]: `ContinuousBernoulli` has one.
 
@@ -111,5 +107,6 @@ class SoftBernoulli(_Coin):
 @register_kl(Bernoulli, SoftBernoulli)
 @register_kl(SoftBernoulli, Bernoulli)
 @register_kl(SoftBernoulli, SoftBernoulli)
+@in_float64
 def _bernoulli_bernoulli(p: _Coin, q: _Coin) -> Tensor:
-    return trial_divergence(p, q).to(p.dtype)
+    return trial_divergence(p, q)

@@ -10,6 +10,7 @@ from tensordist._core import Parameter, parameter, register_kl, setting, validat
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels import unit_exponential as falling
 from tensordist._kernels.elementary import log1mexp
+from tensordist._kernels.precision import in_float64
 
 
 class ContinuousBernoulli(Trials):
@@ -27,9 +28,9 @@ class ContinuousBernoulli(Trials):
     lims: tuple[float, float] = setting(default=(0.499, 0.501))
     _support = constraints.unit_interval
 
-    def _rate(self, wide: bool = False) -> tuple[Tensor, Tensor]:
+    def _rate(self) -> tuple[Tensor, Tensor]:
         """How fast the density falls away from its denser end, and whether that end is 1."""
-        logits = self._finite_log_odds(wide)
+        logits = self._finite_log_odds()
         rises = logits > 0
         return torch.where(rises, logits, -logits), rises  # abs would have no gradient at 0.
 
@@ -82,10 +83,11 @@ def _log_tail(wanted: Tensor, other: Tensor) -> Tensor:
 
 
 @register_kl(ContinuousBernoulli, ContinuousBernoulli)
+@in_float64
 def _continuous_bernoulli_continuous_bernoulli(p: ContinuousBernoulli, q: ContinuousBernoulli) -> Tensor:
-    (p_rate, p_rises), (q_rate, q_rises) = p._rate(wide=True), q._rate(wide=True)
+    (p_rate, p_rises), (q_rate, q_rises) = p._rate(), q._rate()
     distance = falling.mean(p_rate)
     slopes = torch.where(
         p_rises == q_rises, (q_rate - p_rate) * distance, q_rate - (q_rate + p_rate) * distance
     )
-    return (falling.log_peak(p_rate) - falling.log_peak(q_rate) + slopes).to(p.dtype)
+    return falling.log_peak(p_rate) - falling.log_peak(q_rate) + slopes

@@ -11,11 +11,10 @@ from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import Constant, safe_log
-from tensordist._kernels.log_probabilities import barrier
+from tensordist._kernels.elementary import ONE, ZERO, safe_sqrt
+from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.logistic_integrals import logistic_log_density, logistic_rule, peak_logit
-
-_ZERO, _ONE = Constant(0.0), Constant(1.0)
+from tensordist._kernels.precision import in_float64
 
 
 class _Relaxed(Trials):
@@ -35,7 +34,7 @@ class _Relaxed(Trials):
     def _noise_at(self, value: Tensor) -> Tensor:
         return self.temperature * value - self._finite_log_odds()
 
-    def _logit_score(self, noise: Tensor) -> Tensor:
+    def _logit_log_prob(self, noise: Tensor) -> Tensor:
         """The log density of y."""
         return logistic_log_density(noise) + self.temperature.log()
 
@@ -45,14 +44,14 @@ class _Relaxed(Trials):
     def _log_survival(self, value: Tensor) -> Tensor:
         return logsigmoid(-self._noise_at(value))
 
-    def _wide_parameters(self) -> tuple[Tensor, Tensor]:
-        return self.temperature.double(), self._finite_log_odds(wide=True)
+    def _temperature_and_logits(self) -> tuple[Tensor, Tensor]:
+        return self.temperature, self._finite_log_odds()
 
 
 class LogitRelaxedBernoulli(_Relaxed):
     """The logit of a `RelaxedBernoulli`: (noise + logits) / temperature, with standard logistic noise.
 
-    Its draws keep their digits where the sigmoid rounds to 0 or 1.
+    Its samples keep their digits where the sigmoid rounds to 0 or 1.
 
     >>> tensordist.LogitRelaxedBernoulli(0.5, logits=1.0).mean
     tensor(2.)
@@ -65,7 +64,7 @@ class LogitRelaxedBernoulli(_Relaxed):
         return self._logit_at(self._noise(shape, generator))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        return self._logit_score(self._noise_at(value))
+        return self._logit_log_prob(self._noise_at(value))
 
     def _icdf(self, value: Tensor) -> Tensor:
         return self._logit_at(value.logit())
@@ -83,9 +82,9 @@ class LogitRelaxedBernoulli(_Relaxed):
 
 
 class RelaxedBernoulli(_Relaxed):
-    """The binary Concrete law: sigmoid((noise + logits) / temperature), with standard logistic noise.
+    """The binary Concrete distribution: sigmoid((noise + logits) / temperature), with standard logistic noise.
 
-    Draws lie strictly between 0 and 1. A probability of 0 or 1, or an infinite logit, counts as a logit of
+    Samples lie strictly between 0 and 1. A probability of 0 or 1, or an infinite logit, counts as a logit of
     -100 or 100. The mean, variance, entropy and KL are by quadrature.
 
     >>> tensordist.RelaxedBernoulli(torch.tensor([0.1, 2.0]), probs=0.75).cdf(0.5)
@@ -109,47 +108,56 @@ class RelaxedBernoulli(_Relaxed):
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         noise = self._noise(shape, generator)
         logit = self._logit_at(noise)
-        return self._keep_inside(logit.sigmoid()), self._logit_score(noise) - logistic_log_density(logit)
+        return self._keep_inside(logit.sigmoid()), self._logit_log_prob(noise) - logistic_log_density(logit)
 
     def _noise_at(self, value: Tensor) -> Tensor:
         return super()._noise_at(value.logit())
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        temperature, logits, one = compact(self.temperature), self._finite_log_odds(), _ONE.like(value)
+        temperature, logits, one = compact(self.temperature), self._finite_log_odds(), ONE.like(value)
         plain = value.detach()
         nearest = plain.clamp(0, 1)
-        is_end = nearest.frac() == _ZERO.like(value)
+        is_end = nearest.frac() == ZERO.like(value)
         inner = value.masked_fill(is_end, 0.5)
         log_inner, log_rest = inner.log(), inner.neg().log1p_()
         noise = torch.addcmul(logits, temperature, log_rest - log_inner)
-        scores = logistic_log_density(noise).sub_(log_inner).sub_(log_rest).add_(temperature.log())
+        log_probs = logistic_log_density(noise).sub_(log_inner).sub_(log_rest).add_(temperature.log())
         # Towards an end, the density goes as the distance to the power temperature - 1.
-        limit = torch.addcmul(barrier(temperature.detach() - one), nearest.add(nearest).sub_(one), logits)
-        return torch.where(is_end, limit.masked_fill(plain != nearest, -math.inf), scores)
+        limit = torch.addcmul(
+            log_power_of_zero(temperature.detach() - one), nearest.add(nearest).sub_(one), logits
+        )
+        return torch.where(is_end, limit.masked_fill(plain != nearest, -math.inf), log_probs)
 
     def _icdf(self, value: Tensor) -> Tensor:
         return logsigmoid(self._logit_at(value.logit())).exp()
 
+    @in_float64
     def _mean(self) -> Tensor:
-        return in_chunks(_mean, *self._wide_parameters()).to(self.dtype)
+        return in_chunks(_mean, *self._temperature_and_logits())
 
+    @in_float64
     def _variance(self) -> Tensor:
-        return in_chunks(_variance, *self._wide_parameters()).to(self.dtype)
+        return in_chunks(_variance, *self._temperature_and_logits())
 
+    @in_float64
     def _stddev(self) -> Tensor:
-        return (0.5 * safe_log(in_chunks(_variance, *self._wide_parameters()))).exp().to(self.dtype)
+        return safe_sqrt(self._variance())
 
     def _mode(self) -> Tensor:
-        temperature, logits = self._wide_parameters()
-        is_peaked, side = temperature > 1, torch.where(logits > 0, 1.0, -1.0)
-        peak = side * peak_logit(temperature.masked_fill(~is_peaked, 2), side * logits)
-        return torch.where(is_peaked, self._keep_inside(peak.sigmoid().to(self.dtype)), logits > 0)
+        return torch.where(self.temperature > 1, self._keep_inside(self._peak()), self._finite_log_odds() > 0)
+
+    @in_float64
+    def _peak(self) -> Tensor:
+        temperature, logits = self._temperature_and_logits()
+        side = torch.where(logits > 0, 1.0, -1.0)
+        return (side * peak_logit(temperature.masked_fill(temperature <= 1, 2), side * logits)).sigmoid()
 
     def _deterministic_sample(self) -> Tensor:
         return self._keep_inside(self._median())
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        return in_chunks(_entropy, *self._wide_parameters()).to(self.dtype)
+        return in_chunks(_entropy, *self._temperature_and_logits())
 
     @classmethod
     def _from_torch(cls, theirs: Any) -> Self:
@@ -188,5 +196,6 @@ def _divergence(p_temperature: Tensor, p_logits: Tensor, q_temperature: Tensor, 
 
 @register_kl(LogitRelaxedBernoulli, LogitRelaxedBernoulli)
 @register_kl(RelaxedBernoulli, RelaxedBernoulli)
+@in_float64
 def _relaxed_relaxed(p: _Relaxed, q: _Relaxed) -> Tensor:
-    return in_chunks(_divergence, *p._wide_parameters(), *q._wide_parameters()).to(p.dtype)
+    return in_chunks(_divergence, *p._temperature_and_logits(), *q._temperature_and_logits())

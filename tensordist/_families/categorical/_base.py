@@ -9,8 +9,15 @@ from torch.distributions import constraints
 
 from containers import MismatchError
 from tensordist._core import TensorDistribution, parameter, summary
-from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, softmax, table_entropy, table_kl
-from tensordist._kernels.elementary import safe_log
+from tensordist._kernels.class_tables import (
+    categorical_divergence,
+    categorical_entropy,
+    log_softmax,
+    softmax,
+    table_divergence,
+    table_entropy,
+)
+from tensordist._kernels.elementary import safe_log, safe_sqrt
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
 
@@ -98,19 +105,21 @@ class CategoricalBase(TensorDistribution):
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
         return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
 
+    def _plain_logits(self) -> Tensor | None:
+        """The logits whose softmax is the probabilities, if those were given and nothing is mixed in."""
+        data = self._data
+        return self._allowed(data["logits"]) if "logits" in data and "unimix" not in data else None
+
     def _entropy(self) -> Tensor:
         """That of one choice among the classes, however it is written."""
-        if "logits" in self._data and "unimix" not in self._data:
-            return entropy_of_logits(self._allowed(self._data["logits"]))
-        return table_entropy(self._probs())
+        logits = self._plain_logits()
+        return table_entropy(self._probs()) if logits is None else categorical_entropy(logits)
 
     def _variance(self) -> Tensor:
         raise self._lacks("variance", "the variance of samples")
 
     def _stddev(self) -> Tensor:
-        variance = self._variance()
-        certain = variance == 0  # As for a masked class. There a square root has no finite gradient.
-        return variance.masked_fill(certain, 1).sqrt().masked_fill(certain, 0)
+        return safe_sqrt(self._variance())
 
     def _derive(self, name: str) -> Any:
         if name in ("probs", "logits"):
@@ -136,7 +145,7 @@ class CategoricalBase(TensorDistribution):
             )
 
     def _check_length(self, value: Tensor) -> None:
-        """Refuse a vector of another length, which might broadcast and be scored even with validation off."""
+        """Refuse a vector of another length, which might broadcast and be evaluated even with validation off."""
         if value.shape[-1:] != self._family_event_shape():
             raise ValueError(
                 f"{type(self).__name__}: expected a value that ends with the event shape "
@@ -156,14 +165,12 @@ class CategoricalBase(TensorDistribution):
             self._require(holds, "logits", "'an allowed class is above -inf, and none is inf'")
 
 
-def same_classes(p: CategoricalBase, q: CategoricalBase) -> None:
+def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
     if p._num_events != q._num_events:
         raise ValueError(
             f"a KL needs equal numbers of classes, got {p._num_events} for {type(p).__name__} "
             f"and {q._num_events} for {type(q).__name__}"
         )
-
-
-def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
-    same_classes(p, q)
-    return table_kl(p._log_probs(), q._log_probs())
+    if (p_logits := p._plain_logits()) is not None and (q_logits := q._plain_logits()) is not None:
+        return categorical_divergence(p_logits, q_logits)
+    return table_divergence(p._log_probs(), q._log_probs())

@@ -9,7 +9,13 @@ from torch.distributions import constraints
 from torch.nn.functional import pad
 
 from tensordist._families.categorical._base import CategoricalBase
-from tensordist._kernels.class_tables import draw_classes, pick, search
+from tensordist._kernels.class_tables import (
+    categorical_log_prob,
+    pick,
+    sample_classes,
+    search,
+    table_log_prob,
+)
 
 
 class OrderedClasses(CategoricalBase):
@@ -22,15 +28,15 @@ class OrderedClasses(CategoricalBase):
         return constraints.integer_interval(0, self._num_events - 1)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return draw_classes(self._probs(), shape, generator)
+        return sample_classes(self._probs(), shape, generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        log_probs = self._log_probs()
-        if value.is_floating_point():
-            index = value.nan_to_num(0.0).clamp(0, log_probs.shape[-1] - 1).long()
-            return torch.where(index == value, pick(log_probs, index), value.detach().clamp(max=-math.inf))
-        index = value.clamp(0, log_probs.shape[-1] - 1)
-        return pick(log_probs, index).masked_fill_(index.ne(value), -math.inf)
+        logits = self._plain_logits()
+        return (
+            table_log_prob(self._log_probs(), value)
+            if logits is None
+            else categorical_log_prob(logits, value)
+        )
 
     def _count_up_to(self, value: Tensor) -> Tensor:
         """How many classes stand for a number that is at most `value`."""
@@ -79,7 +85,7 @@ class OrderedClasses(CategoricalBase):
 
     def _icdf(self, value: Tensor) -> Tensor:
         below = self._tail_tables()[0][..., 1:].detach()
-        # The ends are the first and last classes that can be drawn, however rarely.
+        # The ends are the first and last classes that can be sampled, however rarely.
         possible = (self._log_probs() > -math.inf).cumsum(-1)
         first, last = (possible == 0).sum(-1), (possible < possible[..., -1:]).sum(-1)
         index = torch.where(value == 1, last, search(below, value.to(below.dtype)).clamp(first, last))

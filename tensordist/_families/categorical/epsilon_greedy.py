@@ -10,7 +10,7 @@ from tensordist._kernels.elementary import safe_log
 
 
 class EpsilonGreedy(OrderedClasses):
-    """With chance `epsilon` any allowed action, and otherwise one of those with the highest value.
+    """With probability `epsilon` any allowed action, and otherwise one of those with the highest value.
 
     Tied actions share the greedy mass equally. `mode` is the first greedy action, even at `epsilon=1`.
 

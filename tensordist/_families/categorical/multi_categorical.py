@@ -28,7 +28,7 @@ def _as_sizes(sizes: Any) -> tuple[int, ...]:
 class MultiCategorical(CategoricalBase):
     """Independent `Categorical` heads with `sizes` classes each, as for Gymnasium's MultiDiscrete.
 
-    `logits` and `mask` hold the heads one after another, and a draw has one index per head. The attributes
+    `logits` and `mask` hold the heads one after another, and a sample has one index per head. The attributes
     `logits` and `probs` have that flat layout too, normalised within each head.
 
     >>> d = tensordist.MultiCategorical(torch.zeros(5), [2, 3])

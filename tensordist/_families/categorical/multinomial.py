@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.compiler import is_compiling
 from torch.distributions import constraints
 from typing_extensions import Self
 
@@ -16,21 +15,23 @@ from tensordist._families.categorical._base import (
     probs_parameter,
     weights_of,
 )
-from tensordist._kernels.class_tables import complement, draw_along_rows, split_off_infinity
+from tensordist._kernels.class_tables import complement, split_off_infinity
 from tensordist._kernels.multinomial import (
-    draw_by_halving,
-    log_mass_by_deviances,
-    log_mass_by_factorials,
+    log_prob_by_factorials,
+    log_prob_by_poissons,
     multinomial_entropy,
     multinomial_mode,
+    sample_multinomial,
 )
+from tensordist._kernels.precision import in_float64
 
 
 class _LargeCounts(constraints.multinomial):
     """Counts whose sum in their own dtype could round to more than the bound."""
 
+    @in_float64
     def check(self, x: Tensor) -> Tensor:
-        return super().check(x.double())  # type: ignore[no-any-return,no-untyped-call]
+        return super().check(x)  # type: ignore[no-any-return,no-untyped-call]
 
 
 def _as_count(count: Any) -> int:
@@ -42,7 +43,7 @@ def _as_count(count: Any) -> int:
 
 
 class Multinomial(CategoricalBase):
-    """The counts x of `total_count` categorical draws, with mass `n! * prod(probs**x / x!)`.
+    """The counts x of `total_count` categorical samples, with mass `n! * prod(probs**x / x!)`.
 
     As in torch, `log_prob` takes n from the value, which may sum to less than `total_count`. With validation
     off and `total_count` left at 1, it may sum to anything.
@@ -66,45 +67,28 @@ class Multinomial(CategoricalBase):
         return self._table.shape[-1:]
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        probs, trials = self._probs(), self.total_count
-        # Single draws are quicker when they are few, and torch.binomial cannot run on the meta device.
-        few_draws = probs.is_meta or (not is_compiling() and trials * shape.numel() <= 16384)
-        if trials > 4 * probs.shape[-1] + 16 and not few_draws:
-            totals = probs.new_full((), trials, dtype=torch.float64).expand(shape)
-            return self._keep_inside(draw_by_halving(totals, probs.double(), generator).to(probs.dtype))
-        repeats = math.prod(shape[: len(shape) - probs.ndim + 1])
-        draws = draw_along_rows(probs, repeats * trials, generator).unflatten(-1, (repeats, trials))
-        draws = draws.movedim(-2, 0).reshape(*shape, trials)
-        zeros, ones = probs.new_zeros(()).expand(*shape, probs.shape[-1]), probs.new_ones(()).expand_as(draws)
-        return zeros.scatter_add(-1, draws, ones)
+        return self._keep_inside(sample_multinomial(self._probs(), self.total_count, shape, generator))
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        limits = torch.finfo(draws.dtype)
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        limits = torch.finfo(samples.dtype)
         exact = 2 / limits.eps
         if self.total_count <= exact:
-            return draws
+            return samples
         # Counts that were rounded up can sum to more than there were trials.
-        draws = draws.clamp(max=limits.max)
-        excess = draws.sum(-1, keepdim=True, dtype=torch.float64) > self.total_count
-        return torch.where(excess & (draws >= exact), draws.nextafter(torch.zeros_like(draws)), draws)
+        samples = samples.clamp(max=limits.max)
+        excess = ~self._support.check(samples).unsqueeze(-1)
+        return torch.where(excess & (samples >= exact), samples.nextafter(torch.zeros_like(samples)), samples)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
-        trials, is_single = self.total_count, value.dtype is torch.float32
-        most = trials if trials != 1 else 2.0**53
+        most = self.total_count if self.total_count != 1 else 2.0**53
+        are_few = most <= 4096 or (value.dtype is torch.float32 and self.total_count <= 2**24)
         # Both the factorials and the counts magnify rounding errors, so float32 serves only for a few trials.
-        working, counts = (self, value) if most <= 32 else (self.double(), value.double())
-        log_probs, possible = split_off_infinity(working._log_probs())
-        kept = counts.clamp(0, most)
-        outside = ((counts - kept * possible).abs().sum(-1) > 0) | (counts.sum(-1) > most)
-        if most <= 4096 or (is_single and trials <= 2**24):
-            scores = log_mass_by_factorials(kept, log_probs)
-        else:
-            scores = log_mass_by_deviances(kept, log_probs - 1000 * (1 - possible))
-        return scores.masked_fill(outside, -math.inf).to(value.dtype)
+        return (_log_prob if most <= 32 else _log_prob_in_float64)(self, value, most, by_factorials=are_few)
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        return multinomial_entropy(self.total_count, self.double()._probs()).to(self.dtype)
+        return multinomial_entropy(self.total_count, self._probs())
 
     def _mean(self) -> Tensor:
         return self.total_count * self._probs()
@@ -114,12 +98,27 @@ class Multinomial(CategoricalBase):
         return self.total_count * probs * complement(probs)
 
     def _mode(self) -> Tensor:
-        counts = multinomial_mode(self.total_count, self.double()._probs().detach())
-        return self._keep_inside(counts.to(self.dtype))
+        return self._keep_inside(self._unrounded_mode())
+
+    @in_float64
+    def _unrounded_mode(self) -> Tensor:
+        return multinomial_mode(self.total_count, self._probs().detach())
 
     @classmethod
     def _from_torch(cls, theirs: Any) -> Self:
         return cls(theirs.total_count, **weights_of(theirs), validate_args=validate_args_of(theirs))
+
+
+def _log_prob(d: Multinomial, counts: Tensor, most: float, by_factorials: bool) -> Tensor:
+    log_probs, possible = split_off_infinity(d._log_probs())
+    kept = counts.clamp(0, most)
+    outside = ((counts - kept * possible).abs().sum(-1) > 0) | (counts.sum(-1) > most)
+    if by_factorials:
+        return log_prob_by_factorials(kept, log_probs).masked_fill(outside, -math.inf)
+    return log_prob_by_poissons(kept, log_probs - 1000 * (1 - possible)).masked_fill(outside, -math.inf)
+
+
+_log_prob_in_float64 = in_float64(_log_prob)
 
 
 @register_kl(Multinomial, Multinomial)

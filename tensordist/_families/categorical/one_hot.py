@@ -16,14 +16,14 @@ from tensordist._families.categorical._base import (
     unimix_parameter,
     weights_of,
 )
-from tensordist._kernels.class_tables import complement, draw_classes, one_hot, pick
+from tensordist._kernels.class_tables import complement, one_hot, pick, sample_classes
 
 # A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
 _SLACK = 1e-6
 
 
 class OneHotCategorical(CategoricalBase):
-    """A `Categorical` whose draw k is written as the vector with a 1 at k and 0 elsewhere.
+    """A `Categorical` whose sample k is written as the vector with a 1 at k and 0 elsewhere.
 
     >>> tensordist.OneHotCategorical(probs=torch.tensor([1.0, 0.0]), unimix=0.2).mean
     tensor([0.9000, 0.1000])
@@ -41,7 +41,7 @@ class OneHotCategorical(CategoricalBase):
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         probs = self._probs()
-        return one_hot(draw_classes(probs, shape, generator), probs)
+        return one_hot(sample_classes(probs, shape, generator), probs)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
@@ -75,15 +75,15 @@ class OneHotCategoricalStraightThrough(OneHotCategorical):
     That gradient is biased: it is the estimator of Bengio, Léonard and Courville (2013).
 
     >>> logits = torch.zeros(2, requires_grad=True)
-    >>> draw = tensordist.OneHotCategoricalStraightThrough(logits=logits).rsample()
-    >>> torch.autograd.grad(draw[0], logits)[0]
+    >>> sample = tensordist.OneHotCategoricalStraightThrough(logits=logits).rsample()
+    >>> torch.autograd.grad(sample[0], logits)[0]
     tensor([ 0.2500, -0.2500])
     """
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         probs = self._probs()
         fixed = probs.detach()
-        index = draw_classes(fixed, shape, generator).unsqueeze(-1)
+        index = sample_classes(fixed, shape, generator).unsqueeze(-1)
         zeros = (probs - fixed).expand(*shape, -1)
         return zeros.scatter_add(-1, index, fixed.new_ones(()).expand(index.shape))
 

@@ -10,13 +10,13 @@ from tensordist._core import Parameter, parameter, register_kl, setting, summary
 from tensordist._families.categorical._base import classes_kl
 from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.class_tables import draw_classes, pick, search, table_kl
+from tensordist._kernels.class_tables import pick, sample_classes, search, table_divergence
 
 _LOW, _HIGH = -20.0, 20.0
 
 
 class _BinsOrAnyTarget(constraints.Constraint):
-    """Draws are bins, but every real number can be scored."""
+    """Samples are bins, but every real number has a log-probability."""
 
     is_discrete = True
 
@@ -72,7 +72,7 @@ class TwoHot(OrderedClasses):
             raise TypeError("TwoHot: low and high must be numbers; pass a tensor as bins")
         if "bins" in self._data and (low != _LOW or high != _HIGH):
             raise ValueError("TwoHot takes either bins, or low and high")
-        reach = 700 if self.dtype is torch.float64 else 88
+        reach = 700 if self.dtype.itemsize == 8 else 88
         if not -reach <= low < high <= reach:
             raise ValueError(
                 f"TwoHot: low and high are in symlog space, and need -{reach} <= low < high <= {reach}, "
@@ -105,7 +105,7 @@ class TwoHot(OrderedClasses):
         return pick(self._bins(), index)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._number_of(draw_classes(self._probs(), shape, generator))
+        return self._number_of(sample_classes(self._probs(), shape, generator))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         bins, log_probs = self._bins(), self._log_probs()
@@ -113,11 +113,11 @@ class TwoHot(OrderedClasses):
         above = search(bins.detach(), value.detach(), right=True).clamp(1, self._num_events - 1)
         neighbours = torch.stack([above - 1, above])
         lower, upper = pick(bins, neighbours).unbind()
-        scores = pick(log_probs, neighbours)
+        at_bins = pick(log_probs, neighbours)
         value = value.clamp(lower, upper)
         weights = torch.stack([upper - value, value - lower]) / (upper - lower)
-        impossible = scores == -math.inf
-        total: Tensor = (weights * scores.masked_fill(impossible, 0)).sum(0)
+        impossible = at_bins == -math.inf
+        total: Tensor = (weights * at_bins.masked_fill(impossible, 0)).sum(0)
         return total.masked_fill((impossible & (weights > 0)).any(0), -math.inf)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
@@ -155,4 +155,4 @@ def _two_hot_two_hot(p: TwoHot, q: TwoHot) -> Tensor:
     on_q_bins = log_p.gather(-1, twin).masked_fill(p_bins.gather(-1, twin) != q_bins, -math.inf)
     twin = torch.searchsorted(q_bins, p_bins).clamp(max=q._num_events - 1)
     stranded = ((q_bins.gather(-1, twin) != p_bins) & (log_p > -math.inf)).any(-1)
-    return table_kl(on_q_bins, log_q).masked_fill(stranded, math.inf)
+    return table_divergence(on_q_bins, log_q).masked_fill(stranded, math.inf)

@@ -7,14 +7,14 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import is_plain_float32, unless_counts_agree
-from tensordist._kernels.binomial_sampler import sample_binomial
+from tensordist._families.counts._counts import unless_counts_agree
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.count_masses import binomial_log_mass
+from tensordist._kernels.count_log_probs import binomial_log_prob, log_prob_of_trials
 from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
-from tensordist._kernels.count_scores import binomial_score
+from tensordist._kernels.count_samplers import sample_binomial
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
 from tensordist._kernels.log_probabilities import weighted_log
+from tensordist._kernels.precision import in_float64
 
 
 class Binomial(Trials):
@@ -32,24 +32,25 @@ class Binomial(Trials):
     def _support(self) -> Any:
         return constraints.integer_interval(0, self.total_count)
 
+    @in_float64
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         # In float32 a probability near 1 rounds to 1, though a large count would still see failures.
-        total, success = self.total_count.double().expand(shape), self._success(wide=True).expand(shape)
-        return sample_binomial(total, success, generator).to(self.dtype)
+        total, success = self.total_count.expand(shape), self._success().expand(shape)
+        return sample_binomial(total, success, generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        if is_plain_float32(value) and not self.total_count.requires_grad:
-            return binomial_score(value, self.total_count, *self._given())
-        count, logs = value.double(), (self._log_success(wide=True), self._log_failure(wide=True))
-        return binomial_log_mass(count, self.total_count - count, *logs, self._given_chances()).to(
-            value.dtype
-        )
+        given, is_logit = self._given()
+        return binomial_log_prob(self.total_count, given, value, is_logit)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        return binomial_log_tail(count, self.total_count.double(), self._log_odds(wide=True), upper=upper)
+        return binomial_log_tail(count, self.total_count, self._log_odds(), upper=upper)
 
     def _icdf(self, value: Tensor) -> Tensor:
-        return count_quantile("binomial", value, self.total_count.double(), self._log_odds(wide=True))
+        return self._quantile(value, value.dtype)
+
+    @in_float64
+    def _quantile(self, level: Tensor, dtype: torch.dtype) -> Tensor:
+        return count_quantile("binomial", level.to(dtype), self.total_count, self._log_odds())
 
     def _mean(self) -> Tensor:
         return self.total_count * self._success()
@@ -60,18 +61,20 @@ class Binomial(Trials):
     def _stddev(self) -> Tensor:
         return self.total_count.sqrt() * self._trial_stddev()
 
+    @in_float64
     def _mode(self) -> Tensor:
-        total = self.total_count.double()
-        return torch.minimum(((total + 1) * self._success(wide=True)).floor(), total).to(self.dtype)
+        total = self.total_count
+        return torch.minimum(((total + 1) * self._success()).floor(), total)
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        total, success, failure = self.total_count.double(), self._success(True), self._failure(True)
-        parameters = (total, *self._log_chances(rarer_fails=success > failure))
-        return count_entropy(_masses, parameters, total * success * failure, failure - success).to(self.dtype)
+        total, success, failure = self.total_count, self._success(), self._failure()
+        parameters = (total, *self._outcome_log_probs(rarer_fails=success > failure))
+        return count_entropy(_masses, parameters, total * success * failure, failure - success)
 
-    def _log_chances(self, rarer_fails: Tensor) -> tuple[Tensor, Tensor]:
-        """The log chances of the rarer outcome and of the other one."""
-        success, failure = self._log_success(wide=True), self._log_failure(wide=True)
+    def _outcome_log_probs(self, rarer_fails: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of the rarer outcome and of the other one."""
+        success, failure = self._log_success(), self._log_failure()
         return torch.where(rarer_fails, failure, success), torch.where(rarer_fails, success, failure)
 
     def _enumerate_support(self) -> Tensor:
@@ -81,17 +84,16 @@ class Binomial(Trials):
         return torch.arange(int(total.max()) + 1, dtype=total.dtype, device=total.device)
 
 
-def _log_mass(count: Tensor, total: Tensor, log_chance: Tensor, log_other: Tensor) -> Tensor:
+def _log_prob_at_nodes(count: Tensor, total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:
     """At the nodes of a sum, which may lie past the total."""
-    total, log_chance, log_other = total[..., None], log_chance[..., None], log_other[..., None]
-    mass = binomial_log_mass(count, (total - count).clamp(min=0), log_chance, log_other)
-    # Where 0 is nearly certain, the entropy needs every digit of how nearly.
-    return torch.where(count == 0, weighted_log(total, log_other), mass).masked_fill(count > total, -math.inf)
+    total, log_rare, log_common = total[..., None], log_rare[..., None], log_common[..., None]
+    log_probs = log_prob_of_trials(count, (total - count).clamp(min=0), log_rare, log_common)
+    return log_probs.masked_fill(count > total, -math.inf)
 
 
 def _masses(total: Tensor, log_rare: Tensor, log_common: Tensor) -> tuple[Tensor, Tensor]:
     counts, weights = count_rule(total * log_rare.exp())
-    return weights, _log_mass(counts, total, log_rare, log_common)
+    return weights, _log_prob_at_nodes(counts, total, log_rare, log_common)
 
 
 def _unequal_divergence(
@@ -105,21 +107,24 @@ def _unequal_divergence(
 ) -> Tensor:
     counts, weights = count_rule(p_total * p_rare.exp())
     q_counts = counts + shift[..., None]
-    log_q = _log_mass(q_counts.clamp(min=0), q_total, q_rare, q_common).masked_fill(q_counts < 0, -math.inf)
-    return summed_divergence(weights, _log_mass(counts, p_total, p_rare, p_common), log_q)
+    log_q = _log_prob_at_nodes(q_counts.clamp(min=0), q_total, q_rare, q_common).masked_fill(
+        q_counts < 0, -math.inf
+    )
+    return summed_divergence(weights, _log_prob_at_nodes(counts, p_total, p_rare, p_common), log_q)
 
 
 @register_kl(Binomial, Binomial)
+@in_float64
 def _binomial_binomial(p: Binomial, q: Binomial) -> Tensor:
-    p_total, q_total = p.total_count.double(), q.total_count.double()
+    p_total, q_total = p.total_count, q.total_count
 
     def summed() -> Tensor:
         fails = p._log_odds() > 0
         # With the same successes, q has this many more failures.
         shift = torch.where(fails, q_total - p_total, 0.0)
-        arguments = (p_total, *p._log_chances(fails), q_total, *q._log_chances(fails), shift)
+        arguments = (p_total, *p._outcome_log_probs(fails), q_total, *q._outcome_log_probs(fails), shift)
         overshoots = (p_total > q_total) & (p._log_odds() > -math.inf)
         return in_chunks(_unequal_divergence, *arguments).masked_fill(overshoots, math.inf)
 
     closed_form = -weighted_log(p_total, -trial_divergence(p, q))
-    return unless_counts_agree(p.total_count, q.total_count, closed_form, summed).to(p.dtype)
+    return unless_counts_agree(p.total_count, q.total_count, closed_form, summed)

@@ -9,14 +9,9 @@ from containers import needs_gradient
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels.count_quantiles import count_quantile, geometric_log_cdf
-from tensordist._kernels.log_probabilities import (
-    log_complement,
-    log_of,
-    outcome_divergence,
-    outcome_entropy,
-    weighted_log,
-)
+from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy, weighted_log
 from tensordist._kernels.near_zero import expm1mx
+from tensordist._kernels.precision import in_float64
 
 
 class Geometric(Trials):
@@ -43,23 +38,29 @@ class Geometric(Trials):
         return waits.abs_().floor_().nan_to_num_(0.0)  # A wait that overflows becomes the largest float.
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        given, is_logit = self._given()
-        if not needs_gradient(given):
-            return weighted_log(value, self._log_failure()) + self._log_success()
+        if needs_gradient(self._given()[0]):
+            return self._differentiable_log_prob(value)
+        return weighted_log(value, self._log_failure()) + self._log_success()
+
+    @in_float64
+    def _differentiable_log_prob(self, value: Tensor) -> Tensor:
         # A huge wait times a slope that has underflowed would be inf * 0 in the gradient.
-        wide = given.double()
-        if is_logit:
-            log_success, log_failure = logsigmoid(wide), logsigmoid(-torch.threshold(wide, -740, -math.inf))
-        else:
-            log_success, log_failure = log_of(wide), log_complement(wide)
-        return (weighted_log(value.double(), log_failure) + log_success).to(value.dtype)
+        given, is_logit = self._given()
+        log_failure = (
+            logsigmoid(-torch.threshold(given, -740, -math.inf)) if is_logit else self._log_failure()
+        )
+        return weighted_log(value, log_failure) + self._log_success()
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        log_failure = self._log_failure(wide=True)
+        log_failure = self._log_failure()
         return weighted_log(count + 1, log_failure) if upper else geometric_log_cdf(count, log_failure)
 
     def _icdf(self, value: Tensor) -> Tensor:
-        return count_quantile("geometric", value, self._log_failure(wide=True))
+        return self._quantile(value, value.dtype)
+
+    @in_float64
+    def _quantile(self, level: Tensor, dtype: torch.dtype) -> Tensor:
+        return count_quantile("geometric", level.to(dtype), self._log_failure())
 
     def _mean(self) -> Tensor:
         given, is_logit = self._given()
@@ -75,17 +76,19 @@ class Geometric(Trials):
     def _mode(self) -> Tensor:
         return self._flat(torch.zeros_like(self._reference()))
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        log_success = self._log_success(wide=True)
+        log_success = self._log_success()
         # The first term is within rounding of 1 long before its numerator and denominator underflow.
-        ratio = outcome_entropy(self._log_failure(wide=True)) / log_success.clamp(min=-50).exp()
-        return (ratio.masked_fill(log_success < -40, 1) - log_success).to(self.dtype)
+        ratio = outcome_entropy(self._log_failure()) / log_success.clamp(min=-50).exp()
+        return ratio.masked_fill(log_success < -40, 1) - log_success
 
 
 @register_kl(Geometric, Geometric)
+@in_float64
 def _geometric_geometric(p: Geometric, q: Geometric) -> Tensor:
     # The KL of a trial times the mean number of trials, which cancels in the first term before it overflows.
-    log_success = p._log_success(wide=True)
-    last = expm1mx(q._log_success(wide=True) - log_success)
-    failures = outcome_divergence(p._log_failure(wide=True), q._log_failure(wide=True))
-    return (last + failures / log_success.clamp(min=-700).exp()).to(p.dtype)
+    log_success = p._log_success()
+    last = expm1mx(q._log_success() - log_success)
+    failures = outcome_divergence(p._log_failure(), q._log_failure())
+    return last + failures / log_success.clamp(min=-700).exp()

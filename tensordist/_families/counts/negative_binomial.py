@@ -4,16 +4,15 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import is_plain_float32, sample_poisson, unless_counts_agree
+from tensordist._families.counts._counts import unless_counts_agree
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.count_masses import negative_binomial_log_mass
+from tensordist._kernels.count_log_probs import log_prob_of_wait, negative_binomial_log_prob
 from tensordist._kernels.count_quantiles import count_quantile, negative_binomial_log_tail
-from tensordist._kernels.count_scores import negative_binomial_score
+from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
-from tensordist._kernels.elementary import Constant, safe_log
+from tensordist._kernels.elementary import ONE, safe_log
 from tensordist._kernels.log_probabilities import weighted_log
-
-_ONE = Constant(1.0)
+from tensordist._kernels.precision import in_float64
 
 
 class NegativeBinomial(Trials):
@@ -35,78 +34,84 @@ class NegativeBinomial(Trials):
         if "logits" in self._data:
             self._require(self.logits < torch.inf, "logits", "LessThan(upper_bound=inf)")
 
-    def _odds(self, wide: bool = False) -> Tensor:
-        given, is_logit = self._given(wide)
-        return given.exp() if is_logit else given / (_ONE.like(given) - given)
+    def _odds(self) -> Tensor:
+        given, is_logit = self._given()
+        return given.exp() if is_logit else given / (ONE.like(given) - given)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         gamma = torch._standard_gamma(self.total_count.expand(shape), generator)
-        # torch's draws stop at the smallest normal float, which huge odds would turn into counts.
+        # torch's samples stop at the smallest normal float, which huge odds would turn into counts.
         rate = (gamma - torch.finfo(gamma.dtype).tiny) * self._odds()
         return sample_poisson(rate.nan_to_num_(0.0), generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        if is_plain_float32(value):
-            return negative_binomial_score(value, self.total_count, *self._given())
-        scores = negative_binomial_log_mass(value.double(), *self._wide_parameters(), self._given_chances())
-        return scores.to(value.dtype)
+        given, is_logit = self._given()
+        return negative_binomial_log_prob(self.total_count, given, value, is_logit)
 
-    def _wide_parameters(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.total_count.double(), self._log_success(wide=True), self._log_failure(wide=True)
+    def _count_and_logs(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.total_count, self._log_success(), self._log_failure()
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        return negative_binomial_log_tail(count, self.total_count.double(), self._log_odds(True), upper=upper)
+        return negative_binomial_log_tail(count, self.total_count, self._log_odds(), upper=upper)
 
     def _icdf(self, value: Tensor) -> Tensor:
-        return count_quantile("negative_binomial", value, self.total_count.double(), self._log_odds(True))
+        return self._quantile(value, value.dtype)
 
+    @in_float64
+    def _quantile(self, level: Tensor, dtype: torch.dtype) -> Tensor:
+        return count_quantile("negative_binomial", level.to(dtype), self.total_count, self._log_odds())
+
+    @in_float64
     def _mean(self) -> Tensor:
-        return (self.total_count * self._odds(wide=True)).to(self.dtype)
+        return self.total_count * self._odds()
 
+    @in_float64
     def _variance(self) -> Tensor:
-        odds = self._odds(wide=True)
-        return (self.total_count * odds * (1 + odds)).to(self.dtype)
+        odds = self._odds()
+        return self.total_count * odds * (1 + odds)
 
+    @in_float64
     def _stddev(self) -> Tensor:
-        log_variance = safe_log(self.total_count.double()) + self._log_odds(True) - self._log_failure(True)
-        return (0.5 * log_variance).exp().to(self.dtype)
+        log_variance = safe_log(self.total_count) + self._log_odds() - self._log_failure()
+        return (0.5 * log_variance).exp()
 
+    @in_float64
     def _mode(self) -> Tensor:
-        return ((self.total_count.double() - 1) * self._odds(wide=True)).clamp(min=0).floor().to(self.dtype)
+        return ((self.total_count - 1) * self._odds()).clamp(min=0).floor()
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        odds = self._odds(wide=True)
+        odds = self._odds()
         variance = self.total_count * odds * (1 + odds)
-        return count_entropy(_masses, self._wide_parameters(), variance, 1 + 2 * odds).to(self.dtype)
+        return count_entropy(_masses, self._count_and_logs(), variance, 1 + 2 * odds)
 
 
 def _rule(total: Tensor, log_success: Tensor, log_failure: Tensor) -> tuple[Tensor, Tensor]:
     return count_rule(total * (log_success - log_failure).exp(), (-log_failure).exp())
 
 
-def _log_mass(count: Tensor, total: Tensor, log_success: Tensor, log_failure: Tensor) -> Tensor:
-    total, log_success, log_failure = total[..., None], log_success[..., None], log_failure[..., None]
-    mass = negative_binomial_log_mass(count, total, log_success, log_failure)
-    # Where 0 is nearly certain, the entropy needs every digit of how nearly.
-    return torch.where(count == 0, total * log_failure, mass)
+def _log_prob_at_nodes(count: Tensor, *parameters: Tensor) -> Tensor:
+    total, log_success, log_failure = (x[..., None] for x in parameters)
+    return log_prob_of_wait(count, total, log_success, log_failure)
 
 
 def _masses(*parameters: Tensor) -> tuple[Tensor, Tensor]:
     counts, weights = _rule(*parameters)
-    return weights, _log_mass(counts, *parameters)
+    return weights, _log_prob_at_nodes(counts, *parameters)
 
 
 def _unequal_divergence(*parameters: Tensor) -> Tensor:
     p, q = parameters[:3], parameters[3:]
     counts, weights = _rule(*p)
-    return summed_divergence(weights, _log_mass(counts, *p), _log_mass(counts, *q))
+    return summed_divergence(weights, _log_prob_at_nodes(counts, *p), _log_prob_at_nodes(counts, *q))
 
 
 @register_kl(NegativeBinomial, NegativeBinomial)
+@in_float64
 def _negative_binomial_negative_binomial(p: NegativeBinomial, q: NegativeBinomial) -> Tensor:
     def summed() -> Tensor:
-        return in_chunks(_unequal_divergence, *p._wide_parameters(), *q._wide_parameters())
+        return in_chunks(_unequal_divergence, *p._count_and_logs(), *q._count_and_logs())
 
-    mean_trials = p.total_count * (1 + p._odds(wide=True))
+    mean_trials = p.total_count * (1 + p._odds())
     closed_form = -weighted_log(mean_trials, -trial_divergence(p, q))
-    return unless_counts_agree(p.total_count, q.total_count, closed_form, summed).to(p.dtype)
+    return unless_counts_agree(p.total_count, q.total_count, closed_form, summed)

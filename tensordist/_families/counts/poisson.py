@@ -6,14 +6,14 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.binary.bernoulli import Bernoulli
-from tensordist._families.counts._counts import is_plain_float32, sample_poisson
 from tensordist._families.counts.binomial import Binomial
-from tensordist._kernels.count_masses import poisson_log_mass
+from tensordist._kernels.count_log_probs import poisson_log_prob
 from tensordist._kernels.count_quantiles import count_quantile, poisson_log_tail
-from tensordist._kernels.count_scores import poisson_score
+from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule
 from tensordist._kernels.elementary import safe_log
-from tensordist._kernels.log_probabilities import log_of, outcome_divergence, outcome_entropy, weighted_log
+from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy, weighted_log
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.stirling import deviance
 
 
@@ -31,16 +31,13 @@ class Poisson(TensorDistribution):
         return sample_poisson(self.rate.expand(shape), generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        if is_plain_float32(value):
-            return poisson_score(value, self.rate)
-        rate = self.rate.double()
-        return poisson_log_mass(value.double(), rate, log_of(rate)).to(value.dtype)
+        return poisson_log_prob(self.rate, value)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        return poisson_log_tail(count, self.rate.double(), upper=upper)
+        return poisson_log_tail(count, self.rate, upper=upper)
 
     def _icdf(self, value: Tensor) -> Tensor:
-        return count_quantile("poisson", value, self.rate.double())
+        return count_quantile("poisson", value, self.rate)
 
     def _mean(self) -> Tensor:
         return self.rate
@@ -50,14 +47,14 @@ class Poisson(TensorDistribution):
     def _mode(self) -> Tensor:
         return self.rate.floor()
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        rate = self.rate.double()
-        return count_entropy(_masses, (rate,), rate, torch.ones_like(rate)).to(self.dtype)
+        return count_entropy(_masses, (self.rate,), self.rate, torch.ones_like(self.rate))
 
 
 def _masses(rate: Tensor) -> tuple[Tensor, Tensor]:
     counts, weights = count_rule(rate)
-    return weights, poisson_log_mass(counts, rate[..., None], safe_log(rate)[..., None])
+    return weights, poisson_log_prob(rate[..., None], counts)
 
 
 @register_kl(Poisson, Poisson)
@@ -66,9 +63,10 @@ def _poisson_poisson(p: Poisson, q: Poisson) -> Tensor:
 
 
 @register_kl(Bernoulli, Poisson)
+@in_float64
 def _bernoulli_poisson(p: Bernoulli, q: Poisson) -> Tensor:
-    at_one = outcome_divergence(p._log_success(wide=True), safe_log(q.rate.double()))
-    return (at_one + p._success(wide=True) - outcome_entropy(p._log_failure(wide=True))).to(p.dtype)
+    at_one = outcome_divergence(p._log_success(), safe_log(q.rate))
+    return at_one + p._success() - outcome_entropy(p._log_failure())
 
 
 # A Poisson count has no upper end unless its rate is 0.

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from tensordist._families.elementary import Exponential, Pareto, Uniform, Weibull
-from tensordist._families.elementary._base import EULER_GAMMA
 from tensordist._families.gamma_beta import Gamma
 from tensordist._families.gaussian import Normal
+from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.near_zero import expm1_over
 from tensordist._kernels.stirling import log1pmx, polynomial
 

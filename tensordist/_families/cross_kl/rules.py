@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensordist._core import TensorDistribution, register_kl
-from tensordist._core.support import bounds, interior_point
+from tensordist._core import TensorDistribution, bounds, interior_point, register_kl
 from tensordist._families.binary import ContinuousBernoulli
 from tensordist._families.cross_kl.means import LOG_GAP, LOG_MEAN_DECAY, uniform_log_gap
 from tensordist._families.elementary import (

@@ -7,11 +7,8 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import Transform, constraints
 
-from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._core.torch_conversion import from_torch
+from tensordist._core import Parameter, TensorDistribution, from_torch, parameter
 from tensordist._kernels.near_zero import magnitude
-
-EULER_GAMMA = 0.5772156649015329
 
 
 class InverseCDFSampled(TensorDistribution):

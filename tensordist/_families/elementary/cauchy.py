@@ -4,9 +4,7 @@ import torch
 from torch import Generator, Size, Tensor
 
 from tensordist._core import register_kl
-from tensordist._families.elementary._base import (
-    Symmetric,
-)
+from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.precision import in_float64
 

@@ -27,8 +27,8 @@ class Exponential(InverseCDFSampled):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         rate, inside = self.rate, value.clamp_min(0)
-        scores = torch.addcmul(compact(rate).log(), rate, inside, value=-1)
-        return scores.masked_fill_(value < inside, -math.inf)
+        log_probs = torch.addcmul(compact(rate).log(), rate, inside, value=-1)
+        return log_probs.masked_fill_(value < inside, -math.inf)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return -torch.expm1(self._log_survival(value))

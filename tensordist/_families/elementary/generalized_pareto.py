@@ -6,23 +6,18 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
-from tensordist._kernels.elementary import ONE
+from tensordist._kernels.elementary import ONE, straight_through
 from tensordist._kernels.elementary_integrals import damped_reciprocal_integral
-from tensordist._kernels.log_hazard import largest_growth
-from tensordist._kernels.near_zero import (
-    expm1_over,
-    log1p_over,
-    log_power_of_zero,
-    magnitude,
-    precise_log_ratio,
-)
+from tensordist._kernels.log_hazard import generalized_pareto_hazard, largest_growth
+from tensordist._kernels.log_probabilities import log_power_of_zero
+from tensordist._kernels.near_zero import expm1_over, log1p_over, magnitude, precise_log_ratio
 from tensordist._kernels.precision import HALF, in_float64
 
 
 class GeneralizedPareto(InverseCDFSampled):
-    """The law whose survival function is (1 + c z)**(-1 / c), with z = (x - loc) / scale >= 0.
+    """The distribution whose survival function is (1 + c z)**(-1 / c), with z = (x - loc) / scale >= 0.
 
-    c is `concentration`. At c = 0 the law is exponential, and for c < 0 it ends at z = -1 / c. The mean is
+    c is `concentration`. At c = 0 the distribution is exponential, and for c < 0 it ends at z = -1 / c. The mean is
     inf unless c < 1, and the variance is NaN unless c < 1/2.
 
     >>> tensordist.GeneralizedPareto(0.0, 1.0, torch.tensor([-1.0, 0.0, 1.0])).survival(0.5)
@@ -57,25 +52,25 @@ class GeneralizedPareto(InverseCDFSampled):
         growth = (concentration * self._exponential(shape, generator)).clamp_max_(
             largest_growth(concentration)
         )
-        draws = torch.addcmul(self.loc, growth.expm1_().div_(concentration), self.scale)
-        return torch.minimum(draws, self._end_and_last()[1])
+        samples = torch.addcmul(self.loc, growth.expm1_().div_(concentration), self.scale)
+        return torch.minimum(samples, self._end_and_last()[1])
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         hazard = self._exponential(shape, generator)
         most = largest_growth(hazard) / self.concentration.detach().clamp(min=1)
         return self._keep_inside(self._at_hazard(torch.minimum(hazard, most)))
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        draws = draws.nan_to_num(math.nan)
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        samples = samples.nan_to_num(math.nan)
         end, last = self._end_and_last()
-        if draws.dtype in HALF:  # The support is checked in this dtype, and the score found in float32.
-            end = torch.minimum(self._end(), self.float()._end().to(draws.dtype)).detach()
+        if samples.dtype in HALF:  # The support is checked in this dtype, and the density found in float32.
+            end = torch.minimum(self._end(), self.float()._end().to(samples.dtype)).detach()
             last = end.nextafter(self.loc.detach())
-        # A draw that rounds onto the end still moves with the parameters.
-        return torch.minimum(draws.detach(), last) + (draws - draws.detach())
+        # A sample that rounds onto the end still moves with the parameters.
+        return straight_through(torch.minimum(samples, last), samples)
 
     def _hazard(self, value: Tensor) -> Tensor:
-        return log1p_over(self.concentration, (value.double() - self.loc) / self.scale)
+        return generalized_pareto_hazard(self.loc, self.scale, self.concentration, value)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         (end, last), loc, power = self._end_and_last(), self.loc, self.concentration + ONE.like(value)

@@ -5,23 +5,16 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
-from tensordist._families.elementary._base import (
-    EULER_GAMMA,
-    TransformedInTorch,
-)
+from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.log_hazard import (
-    log_cdf_at_log_hazard,
-    log_survival_at_log_hazard,
-)
-from tensordist._kernels.near_zero import (
-    expm1mx,
-)
+from tensordist._kernels.elementary import EULER_GAMMA
+from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_survival_at_log_hazard
+from tensordist._kernels.near_zero import expm1mx
 from tensordist._kernels.precision import in_float64
 
 
 class Gumbel(TransformedInTorch):
-    """The law of maxima, whose cdf is exp(-exp(-z)) with z = (x - loc) / scale.
+    """The distribution of maxima, whose cdf is exp(-exp(-z)) with z = (x - loc) / scale.
 
     >>> tensordist.Gumbel(0.0, 1.0).log_survival(200.0)
     tensor(-200.)

@@ -5,9 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
-from tensordist._families.elementary._base import (
-    TransformedInTorch,
-)
+from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._families.elementary.cauchy import (
     angle,
     cauchy_divergence,
@@ -32,8 +30,8 @@ class HalfCauchy(TransformedInTorch):
         return torch.tan(math.pi / 2 * self._uniform(shape, generator)) * self.scale
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        scores = log_cauchy_kernel(value.clamp(min=0), self.scale) + math.log(2 / math.pi)
-        return scores.masked_fill(value < 0, -math.inf)
+        log_probs = log_cauchy_kernel(value.clamp(min=0), self.scale) + math.log(2 / math.pi)
+        return log_probs.masked_fill(value < 0, -math.inf)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return angle(value, self.scale) / (math.pi / 2)

@@ -3,23 +3,21 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
-from tensordist._families.elementary._base import (
-    EULER_GAMMA,
-    TransformedInTorch,
-)
+from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import log1mexp
+from tensordist._kernels.elementary import EULER_GAMMA, log1mexp
 from tensordist._kernels.elementary_integrals import log_moment_ratio, mean_log_power_gap
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
-from tensordist._kernels.near_zero import expm1mx, log_power_of_zero, precise_log_ratio
+from tensordist._kernels.log_probabilities import log_power_of_zero
+from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.stirling import log_beta
 
 
 class Kumaraswamy(TransformedInTorch):
-    """The law on [0, 1] whose survival function is (1 - x**concentration1)**concentration0.
+    """The distribution on [0, 1] whose survival function is (1 - x**concentration1)**concentration0.
 
-    `rsample_and_log_prob` scores draws before they are rounded, so it is exact where a small concentration
+    `rsample_and_log_prob` evaluates samples before they are rounded, so it is exact where a small concentration
     puts them closer to an end than a float can be.
 
     >>> tensordist.Kumaraswamy(2.0, 2.0).survival(0.5)
@@ -31,19 +29,19 @@ class Kumaraswamy(TransformedInTorch):
     _support = constraints.unit_interval
     _log_prob_covers_outside = True
 
-    def _draw_logs(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    def _sample_logs(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         """log(x) and log(1 - x**concentration1)."""
         log_complement = self._open_uniform(shape, generator).log() / self.concentration0
         return log1mexp(log_complement) / self.concentration1, log_complement
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._keep_inside(self._draw_logs(shape, generator)[0].exp())
+        return self._keep_inside(self._sample_logs(shape, generator)[0].exp())
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         a, b = compact(self.concentration1), compact(self.concentration0)
-        log_draws, log_complement = self._draw_logs(shape, generator)
-        scores = torch.addcmul((a - 1) * log_draws, b - 1, log_complement) + (a.log() + b.log())
-        return self._keep_inside(log_draws.exp()), scores
+        log_samples, log_complement = self._sample_logs(shape, generator)
+        log_probs = torch.addcmul((a - 1) * log_samples, b - 1, log_complement) + (a.log() + b.log())
+        return self._keep_inside(log_samples.exp()), log_probs
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, b = compact(self.concentration1), compact(self.concentration0)

@@ -5,21 +5,16 @@ from torch import Generator, Size, Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._core import register_kl
-from tensordist._families.elementary._base import (
-    Symmetric,
-)
+from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary_integrals import (
-    mean_logistic_distance,
-)
-from tensordist._kernels.near_zero import (
-    precise_log_ratio,
-)
+from tensordist._kernels.elementary_integrals import mean_logistic_distance
+from tensordist._kernels.logistic_integrals import logistic_log_density
+from tensordist._kernels.near_zero import precise_log_ratio
 from tensordist._kernels.precision import in_float64
 
 
 class Logistic(Symmetric):
-    """The law whose cdf is sigmoid((x - loc) / scale).
+    """The distribution whose cdf is sigmoid((x - loc) / scale).
 
     >>> tensordist.Logistic(0.0, 1.0).icdf(0.75)
     tensor(1.0986)
@@ -31,8 +26,7 @@ class Logistic(Symmetric):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         scale = compact(self.scale)
-        z = (value - self.loc) / scale
-        return logsigmoid(z) + logsigmoid(-z) - scale.log()
+        return logistic_log_density((value - self.loc) / scale) - scale.log()
 
     def _log_tail_beyond(self, distance: Tensor) -> Tensor:
         return logsigmoid(-distance / self.scale)

@@ -5,19 +5,14 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
-from tensordist._families.elementary._base import (
-    TransformedInTorch,
-)
+from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.log_hazard import largest_exponent
-from tensordist._kernels.near_zero import (
-    expm1mx,
-    precise_log_ratio,
-)
+from tensordist._kernels.elementary import capped_exp
+from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
 
 
 class Pareto(TransformedInTorch):
-    """The law whose survival function is (scale / x)**alpha, for x >= scale.
+    """The distribution whose survival function is (scale / x)**alpha, for x >= scale.
 
     The mean is inf unless alpha > 1, and the variance unless alpha > 2.
 
@@ -35,7 +30,7 @@ class Pareto(TransformedInTorch):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         growth = self._exponential(shape, generator) / self.alpha
-        return self._keep_inside(self.scale * growth.clamp(max=largest_exponent(growth)).exp())
+        return self._keep_inside(self.scale * capped_exp(growth))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         alpha, scale, below = compact(self.alpha), compact(self.scale), value < self.scale

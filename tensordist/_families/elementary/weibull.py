@@ -5,29 +5,19 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
-from tensordist._families.elementary._base import (
-    EULER_GAMMA,
-    TransformedInTorch,
-)
+from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._families.elementary.gumbel import gumbel_divergence
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary_integrals import (
-    log_moment_ratio,
-)
-from tensordist._kernels.log_hazard import (
-    largest_exponent,
-    log_cdf_at_log_hazard,
-    log_survival_at_log_hazard,
-)
-from tensordist._kernels.near_zero import (
-    log_power_of_zero,
-    precise_log_ratio,
-)
+from tensordist._kernels.elementary import EULER_GAMMA, capped_exp
+from tensordist._kernels.elementary_integrals import log_moment_ratio
+from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_survival_at_log_hazard
+from tensordist._kernels.log_probabilities import log_power_of_zero
+from tensordist._kernels.near_zero import precise_log_ratio
 from tensordist._kernels.precision import in_float64
 
 
 class Weibull(TransformedInTorch):
-    """The law whose survival function is exp(-(x / scale)**concentration), for x >= 0.
+    """The distribution whose survival function is exp(-(x / scale)**concentration), for x >= 0.
 
     >>> tensordist.Weibull(1.0, 2.0).cdf(1e-10)
     tensor(1.0000e-20)
@@ -47,7 +37,7 @@ class Weibull(TransformedInTorch):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         growth = self._exponential(shape, generator).log() / self.concentration
-        return self._keep_inside(self.scale * growth.clamp(max=largest_exponent(growth)).exp())
+        return self._keep_inside(self.scale * capped_exp(growth))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         concentration, scale = compact(self.concentration), compact(self.scale)

@@ -7,22 +7,17 @@ from torch.nn.functional import pad
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._core.support import is_off_simplex
-from tensordist._families.gamma_beta._base import spread, wide
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.gamma_forms import (
-    dirichlet_divergence,
-    dirichlet_entropy,
-    fall,
-    gamma_score_less_peak,
-    log_peak,
-)
+from tensordist._kernels.gamma_forms import dirichlet_divergence, dirichlet_entropy, fall, log_dirichlet_peak
+from tensordist._kernels.gamma_log_probs import dirichlet_log_prob
 from tensordist._kernels.gamma_sampler import sample_gamma_factors
+from tensordist._kernels.precision import in_float64
 
 
 class Dirichlet(TensorDistribution):
     """The density on the simplex that is proportional to the product of x[i]**(concentration[i] - 1).
 
-    `rsample_and_log_prob` scores draws before they are rounded, so it is exact where a small concentration
+    `rsample_and_log_prob` evaluates samples before they are rounded, so it is exact where a small concentration
     makes a share too small for a float.
 
     >>> tensordist.Dirichlet(torch.tensor([2.0, 2.0, 3.0])).mode
@@ -40,29 +35,28 @@ class Dirichlet(TensorDistribution):
     def _family_event_shape(self) -> Size:
         return self.concentration.shape[-1:]
 
-    def _factors(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        a = self.concentration
-        return sample_gamma_factors(spread(a.double(), shape + a.shape[-1:]), generator)
-
-    def _shares(self, base: Tensor, log_shrink: Tensor) -> Tensor:
+    @in_float64
+    def _sample_before_rounding(
+        self, shape: Size, generator: Generator | None, with_log_prob: bool
+    ) -> tuple[Tensor, ...]:
+        a = compact(self.concentration, 1)
+        base, log_shrink = sample_gamma_factors(a.expand(*shape, -1), generator)
         gammas = base * (log_shrink - log_shrink.detach().amax(-1, keepdim=True)).exp_()
-        return self._keep_inside((gammas / gammas.sum(-1, keepdim=True)).type_as(self.concentration))
+        samples = gammas / gammas.sum(-1, keepdim=True)
+        if not with_log_prob:
+            return (samples,)
+        log_x, total = (base.log() + log_shrink).log_softmax(-1), a.sum(-1, keepdim=True)
+        return samples, log_dirichlet_peak(a) - (a * fall(log_x + (total / a).log()) + log_x).sum(-1)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._shares(*self._factors(shape, generator))
+        return self._keep_inside(self._sample_before_rounding(shape, generator, with_log_prob=False)[0])
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        (base, log_shrink), a = self._factors(shape, generator), wide(self.concentration, 1)
-        log_x, total = (base.log() + log_shrink).log_softmax(-1), a.sum(-1, keepdim=True)
-        scores = _log_normaliser(a) - (a * fall(log_x + (total / a).log()) + log_x).sum(-1)
-        return self._shares(base, log_shrink), scores.to(self.dtype)
+        samples, log_probs = self._sample_before_rounding(shape, generator, with_log_prob=True)
+        return self._keep_inside(samples), log_probs
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        # Off the simplex this is flat to first order, so the rounding of a value's sum is not scaled up.
-        a = self.concentration.double()
-        terms = gamma_score_less_peak(a, a.sum(-1, keepdim=True) / a, value)
-        log_probs = terms.sum(-1).type_as(value).add_(_log_normaliser(compact(self.concentration, 1)))
-        return log_probs.masked_fill_(is_off_simplex(value), -math.inf)
+        return dirichlet_log_prob(self.concentration, value).masked_fill_(is_off_simplex(value), -math.inf)
 
     def _mean(self) -> Tensor:
         return self.concentration / self.concentration.sum(-1, keepdim=True)
@@ -82,15 +76,12 @@ class Dirichlet(TensorDistribution):
         weights = torch.where((a > 1).any(-1, keepdim=True), (a - 1).clamp(min=0), face)
         return weights / weights.sum(-1, keepdim=True)
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        return dirichlet_entropy(self.concentration.double(), -1).to(self.dtype)
-
-
-def _log_normaliser(concentration: Tensor) -> Tensor:
-    peaks = log_peak(torch.cat((concentration, concentration.sum(-1, keepdim=True)), -1))
-    return torch.sub(peaks.sum(-1), peaks.select(-1, -1), alpha=2)
+        return dirichlet_entropy(self.concentration, -1)
 
 
 @register_kl(Dirichlet, Dirichlet)
+@in_float64
 def _dirichlet_dirichlet(p: Dirichlet, q: Dirichlet) -> Tensor:
-    return dirichlet_divergence(p.concentration.double(), q.concentration.double()).to(p.dtype)
+    return dirichlet_divergence(p.concentration, q.concentration)

@@ -5,21 +5,18 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
-from tensordist._families.gamma_beta._base import (
-    capped_exp,
-    log_gamma_ratio,
-)
-from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import ONE_HALF
-from tensordist._kernels.gamma_forms import fisher_fall_at, log_beta_peak, mean_log_ratio
+from tensordist._kernels.gamma_forms import log_beta_peak, mean_log_ratio
+from tensordist._kernels.gamma_log_probs import fisher_log_prob
+from tensordist._kernels.gamma_sampler import sample_fisher
 from tensordist._kernels.incomplete import log_beta_tail_at_logit
 from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import fisher_divergence
 
 
 class FisherSnedecor(TensorDistribution):
-    """The F law: that of (Chi2(df1) / df1) / (Chi2(df2) / df2).
+    """The F distribution: that of (Chi2(df1) / df1) / (Chi2(df2) / df2).
 
     `deterministic_sample` is the mean where that is finite, and otherwise 1.
 
@@ -33,30 +30,22 @@ class FisherSnedecor(TensorDistribution):
     _log_prob_covers_outside = True
 
     def _halves(self) -> tuple[Tensor, Tensor]:
-        df1, df2 = self.df1.double(), self.df2.double()
-        return df1 * ONE_HALF.like(df1), df2 * ONE_HALF.like(df2)
+        return self.df1 / 2, self.df2 / 2
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        a, b = self._halves()
-        log_draws = log_gamma_ratio(a, b, shape, generator).add_((b / a).log_())
-        return self._keep_inside(capped_exp(log_draws, self.df1.dtype))
+        return self._keep_inside(sample_fisher(self.df1, self.df2, shape, generator))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        # Outside the support the log is infinite, and the rest sees a point that leaves its gradients finite.
-        log_x = torch.threshold(value, 0.0, math.inf).log_()
-        x = torch.threshold(value, 0.0, 1.0).clamp_max(torch.finfo(value.dtype).max)
-        falls = fisher_fall_at(self.df1.double(), self.df2.double(), x.double()).type_as(value)
-        half = ONE_HALF.like(value)
-        peak = log_beta_peak(compact(self.df1) * half, compact(self.df2) * half)
-        return peak - falls.add_(log_x)
+        return fisher_log_prob(self.df1, self.df2, value)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         a, b = self._halves()
         return log_beta_tail_at_logit(a, b, value.log() + (a / b).log(), upper=upper)
 
+    @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
-        a, b, level = torch.broadcast_tensors(*self._halves(), value.double())
-        return torch.exp(beta_quantile_logit(a, b, level, upper=False) + (b / a).log()).to(value.dtype)
+        a, b, level = torch.broadcast_tensors(*self._halves(), value)
+        return torch.exp(beta_quantile_logit(a, b, level, upper=False) + (b / a).log())
 
     def _mean(self) -> Tensor:
         exists = self.df2 > 2
@@ -75,13 +64,15 @@ class FisherSnedecor(TensorDistribution):
     def _deterministic_sample(self) -> Tensor:
         return torch.where(self.df2 > 2, self._mean(), 1.0)
 
+    @in_float64
     def _entropy(self) -> Tensor:
         a, b = self._halves()
         of_a, of_b, of_total = mean_log_ratio(torch.stack((a, b, a + b))).unbind()
         mean_fall = a * (of_total - of_a) + b * (of_total - of_b)
-        return (mean_fall - log_beta_peak(a, b) + (of_a - of_b)).to(self.dtype)
+        return mean_fall - log_beta_peak(a, b) + (of_a - of_b)
 
 
 @register_kl(FisherSnedecor, FisherSnedecor)
+@in_float64
 def _fisher_snedecor_fisher_snedecor(p: FisherSnedecor, q: FisherSnedecor) -> Tensor:
-    return in_chunks(fisher_divergence, *torch.broadcast_tensors(*p._halves(), *q._halves())).to(p.dtype)
+    return in_chunks(fisher_divergence, *torch.broadcast_tensors(*p._halves(), *q._halves()))

@@ -1,14 +1,12 @@
-import math
-
-import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
-from tensordist._families.gamma_beta._base import spread, wide
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import ZERO
-from tensordist._kernels.gamma_forms import gamma_divergence, gamma_score_less_peak, log_peak, mean_log_ratio
+from tensordist._kernels.gamma_forms import gamma_divergence, log_peak, mean_log_ratio
+from tensordist._kernels.gamma_log_probs import gamma_log_prob
+from tensordist._kernels.gamma_sampler import sample_gamma
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.regularised import gammaincinv, log_gammainc, log_gammaincc
 
 
@@ -25,24 +23,17 @@ class Gamma(TensorDistribution):
     _log_prob_covers_outside = True
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        # In float32 the draws would pile up on the least float before a small rate has scaled them.
-        rate = self.rate
-        draws = torch._standard_gamma(spread(self.concentration.double(), shape), generator) / rate
-        return self._keep_inside(draws.type_as(rate))
+        return self._keep_inside(sample_gamma(self.concentration, self.rate, shape, generator))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        a = compact(self.concentration)
-        wide_a = a.double()
-        scores = gamma_score_less_peak(wide_a, self.rate / wide_a, value).type_as(value)
-        return scores.add_(log_peak(a)).masked_fill_(value < ZERO.like(value), -math.inf)
+        return gamma_log_prob(self.concentration, self.rate, value)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
-        return (log_gammaincc if upper else log_gammainc)(
-            self.concentration.double(), value * self.rate.double()
-        )
+        return (log_gammaincc if upper else log_gammainc)(self.concentration, value * self.rate)
 
+    @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
-        return (gammaincinv(self.concentration.double(), value.double()) / self.rate).to(value.dtype)
+        return gammaincinv(self.concentration, value) / self.rate
 
     def _mean(self) -> Tensor:
         return self.concentration / self.rate
@@ -56,12 +47,14 @@ class Gamma(TensorDistribution):
     def _variance(self) -> Tensor:
         return self._mean() / self.rate
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        a = wide(self.concentration)
-        return (a.log() - log_peak(a) - (a - 1) * mean_log_ratio(a) - self.rate.double().log()).to(self.dtype)
+        a = compact(self.concentration)
+        return a.log() - log_peak(a) - (a - 1) * mean_log_ratio(a) - self.rate.log()
 
 
 @register_kl(Gamma, Gamma)
+@in_float64
 def _gamma_gamma(p: Gamma, q: Gamma) -> Tensor:
-    log_rate_ratio = (q.rate.double() / p.rate.double()).log()
-    return gamma_divergence(wide(p.concentration), wide(q.concentration), log_rate_ratio).to(p.dtype)
+    log_rate_ratio = (q.rate / p.rate).log()
+    return gamma_divergence(compact(p.concentration), compact(q.concentration), log_rate_ratio)

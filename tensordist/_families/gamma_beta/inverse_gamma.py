@@ -6,12 +6,13 @@ from torch.distributions import PowerTransform, Transform, constraints
 
 from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, parameter
-from tensordist._families.gamma_beta._base import capped_exp, spread, wide
 from tensordist._families.gamma_beta.gamma import Gamma
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.gamma_forms import fall, log_peak, mean_log_ratio
-from tensordist._kernels.gamma_sampler import sample_log_gamma
+from tensordist._kernels.gamma_forms import log_peak, mean_log_ratio
+from tensordist._kernels.gamma_log_probs import inverse_gamma_log_prob
+from tensordist._kernels.gamma_sampler import sample_inverse_gamma
 from tensordist._kernels.incomplete_inverse import gamma_quantile_log_ratio
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.regularised import log_gammainc, log_gammaincc
 
 
@@ -37,26 +38,18 @@ class InverseGamma(TensorDistribution):
         return [PowerTransform(self.rate.new_full((), -1.0))]
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        a, rate = spread(self.concentration.double(), shape), self.rate
-        if rate.dtype is torch.float32:  # The draw has overflowed long before a float64 gamma underflows.
-            return self._keep_inside((rate / torch._standard_gamma(a, generator).clamp_min(1e-100)).float())
-        return self._keep_inside(capped_exp(compact(rate).log() - sample_log_gamma(a, generator), rate.dtype))
+        return self._keep_inside(sample_inverse_gamma(self.concentration, self.rate, shape, generator))
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        a, log_x = wide(self.concentration), value.double().log()
-        falls = fall((self.rate.double() / a).log() - log_x)
-        return log_peak(compact(self.concentration)) - torch.addcmul(log_x, a, falls).type_as(value)
+        return inverse_gamma_log_prob(self.concentration, self.rate, value)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
-        return (log_gammainc if upper else log_gammaincc)(
-            self.concentration.double(), self.rate.double() / value
-        )
+        return (log_gammainc if upper else log_gammaincc)(self.concentration, self.rate / value)
 
+    @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
-        a, level = torch.broadcast_tensors(self.concentration.double(), value.double())
-        return torch.exp((self.rate / a).log() - gamma_quantile_log_ratio(a, level, upper=True)).to(
-            value.dtype
-        )
+        a, level = torch.broadcast_tensors(self.concentration, value)
+        return torch.exp((self.rate / a).log() - gamma_quantile_log_ratio(a, level, upper=True))
 
     def _mean(self) -> Tensor:
         exists = self.concentration > 1
@@ -77,9 +70,10 @@ class InverseGamma(TensorDistribution):
     def _deterministic_sample(self) -> Tensor:
         return torch.where(self.concentration > 1, self._mean(), self._mode())
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        a = wide(self.concentration)
-        return ((self.rate.double() / a).log() - log_peak(a) - (a + 1) * mean_log_ratio(a)).to(self.dtype)
+        a = compact(self.concentration)
+        return (self.rate / a).log() - log_peak(a) - (a + 1) * mean_log_ratio(a)
 
 
 @register_kl(InverseGamma, InverseGamma)

@@ -8,12 +8,14 @@ from torch.nn.functional import logsigmoid
 from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, finite, parameter
 from tensordist._families._interval import divergence_by_bounds
-from tensordist._families.gamma_beta._base import (
-    log_gamma_ratio,
-)
 from tensordist._families.gamma_beta.beta import Beta
+from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import straight_through
+from tensordist._kernels.gamma_forms import beta_log_prob_of_logs
+from tensordist._kernels.gamma_sampler import sample_beta_logit
 from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import nested_beta_divergence
 from tensordist._kernels.regularised import log_betainc, log_betaincc
 
@@ -21,8 +23,8 @@ from tensordist._kernels.regularised import log_betainc, log_betaincc
 class ScaledBeta(TensorDistribution):
     """`low + (high - low) * x` for x ~ Beta(concentration1, concentration0): a policy over bounded actions.
 
-    Draws are strictly inside, and a stored action exactly on a bound scores as the nearest float inside.
-    `rsample_and_log_prob` scores draws before they are rounded. The KL is a closed form between equal
+    Samples are strictly inside, and a stored action exactly on a bound counts as the nearest float inside.
+    `rsample_and_log_prob` evaluates samples before they are rounded. The KL is a closed form between equal
     bounds, and a quadrature against wider ones.
 
     >>> tensordist.ScaledBeta(3.0, 1.0, low=-2.0, high=2.0).mean
@@ -39,60 +41,73 @@ class ScaledBeta(TensorDistribution):
         return constraints.interval(self.low, self.high)
 
     def _unit(self) -> Beta:
-        """The law before scaling, in float64."""
-        return Beta(self.concentration1.double(), self.concentration0.double(), validate_args=False)
+        return Beta(self.concentration1, self.concentration0, validate_args=False)
 
     def _width(self) -> Tensor:
-        return self.high.double() - self.low.double()
+        return self.high - self.low
 
     def _at_logit(self, logit: Tensor) -> Tensor:
-        return torch.addcmul(self.low * (-logit).sigmoid(), self.high, logit.sigmoid()).to(self.dtype)
+        return torch.addcmul(self.low * (-logit).sigmoid(), self.high, logit.sigmoid())
 
-    def _at_share(self, share: Tensor) -> Tensor:
-        return torch.lerp(self.low.double(), self.high.double(), share).to(self.dtype)
-
-    def _inner_bounds(self) -> tuple[Tensor, Tensor]:
-        low, high = self.low.detach(), self.high.detach()
-        return torch.nextafter(low, high), torch.nextafter(high, low)
+    @in_float64
+    def _sample_before_rounding(
+        self, shape: Size, generator: Generator | None, with_log_prob: bool
+    ) -> tuple[Tensor, ...]:
+        logits = sample_beta_logit(self.concentration1, self.concentration0, shape, generator)
+        if not with_log_prob:
+            return (self._at_logit(logits),)
+        return self._at_logit(logits), self._log_prob_of_logs(logsigmoid(logits), logsigmoid(-logits))
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
-        return self._keep_inside(self._at_logit(logits))
+        return self._keep_inside(self._sample_before_rounding(shape, generator, with_log_prob=False)[0])
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        logits = log_gamma_ratio(self.concentration1, self.concentration0, shape, generator)
-        scores = self._unit()._score_of_logs(logsigmoid(logits), logsigmoid(-logits)) - self._width().log()
-        return self._keep_inside(self._at_logit(logits)), scores.to(self.dtype)
+        samples, log_probs = self._sample_before_rounding(shape, generator, with_log_prob=True)
+        return self._keep_inside(samples), log_probs
+
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        # At a large concentration most samples round onto an end, and must still have their gradients.
+        return straight_through(super()._keep_inside(samples), samples)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        low, high, point = self.low, self.high, value.double()
-        inner_low, inner_high = self._inner_bounds()
-        above_low = torch.where(value == low, inner_low - low.detach(), point - low.double())
-        below_high = torch.where(value == high, high.detach() - inner_high, high.double() - point)
+        low, high = self.low.detach(), self.high.detach()
+        return self._log_prob_off_bounds(value, low.nextafter(high) - low, high - high.nextafter(low))
+
+    @in_float64
+    def _log_prob_off_bounds(self, value: Tensor, low_step: Tensor, high_step: Tensor) -> Tensor:
+        above_low = torch.where(value == self.low, low_step, value - self.low)
+        below_high = torch.where(value == self.high, high_step, self.high - value)
         log_width = self._width().log()
-        scores = self._unit()._score_of_logs(above_low.log() - log_width, below_high.log() - log_width)
-        return (scores - log_width).to(value.dtype)
+        return self._log_prob_of_logs(above_low.log() - log_width, below_high.log() - log_width)
+
+    def _log_prob_of_logs(self, log_x: Tensor, log_complement: Tensor) -> Tensor:
+        a, b = compact(self.concentration1), compact(self.concentration0)
+        return beta_log_prob_of_logs(a, b, log_x, log_complement) - self._width().log()
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
-        unit, width = self._unit(), self._width()
-        shares = (value - self.low.double()) / width, (self.high.double() - value) / width
-        return (log_betaincc if upper else log_betainc)(unit.concentration1, unit.concentration0, *shares)
+        shares = (value - self.low) / self._width(), (self.high - value) / self._width()
+        return (log_betaincc if upper else log_betainc)(self.concentration1, self.concentration0, *shares)
 
+    @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
-        a, b, level = torch.broadcast_tensors(*self._unit()._concentrations(0), value.double())
+        a, b, level = torch.broadcast_tensors(self.concentration1, self.concentration0, value)
         return self._at_logit(beta_quantile_logit(a, b, level, upper=False)).clamp(self.low, self.high)
 
+    @in_float64
     def _mean(self) -> Tensor:
-        return self._at_share(self._unit()._mean())
+        return torch.lerp(self.low, self.high, self._unit()._mean())
 
+    @in_float64
     def _mode(self) -> Tensor:
-        return self._at_share(self._unit()._mode())
+        return torch.lerp(self.low, self.high, self._unit()._mode())
 
+    @in_float64
     def _variance(self) -> Tensor:
-        return (self._width().square() * self._unit()._variance()).to(self.dtype)
+        return self._width().square() * self._unit()._variance()
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        return (self._unit()._entropy() + self._width().log()).to(self.dtype)
+        return self._unit()._entropy() + self._width().log()
 
     def _to_torch(self) -> Distribution:
         unit = torch.distributions.Beta(self.concentration1, self.concentration0, self._validate)
@@ -100,9 +115,10 @@ class ScaledBeta(TensorDistribution):
 
 
 @register_kl(ScaledBeta, ScaledBeta)
+@in_float64
 def _scaled_beta_scaled_beta(p: ScaledBeta, q: ScaledBeta) -> Tensor:
     own, other = p._unit(), q._unit()
     sizes = own.concentration1, own.concentration0, other.concentration1, other.concentration0
     return divergence_by_bounds(
         p, q, kl_divergence(own, other), lambda *margins: in_chunks(nested_beta_divergence, *sizes, *margins)
-    ).to(p.dtype)
+    )

@@ -5,18 +5,15 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
-from tensordist._families.gamma_beta._base import capped_exp, spread, wide
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import ONE_HALF
 from tensordist._kernels.gamma_forms import log_student_peak, mean_log_ratio
-from tensordist._kernels.gamma_sampler import sample_log_gamma
+from tensordist._kernels.gamma_log_probs import LARGEST_DF, student_t_log_prob
+from tensordist._kernels.gamma_sampler import sample_student_t
 from tensordist._kernels.incomplete import log_beta_tail_at_logit
 from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import student_divergence
-
-# Past this, an infinite df included, the law is a Normal to every digit.
-_LARGEST_DF = 1e30
 
 
 class StudentT(TensorDistribution):
@@ -35,35 +32,18 @@ class StudentT(TensorDistribution):
     _log_prob_covers_outside = _is_symmetric = True
 
     def _half_df(self) -> Tensor:
-        return wide(self.df).clamp_max(_LARGEST_DF) * 0.5
+        return compact(self.df).clamp_max(LARGEST_DF) * 0.5
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        h, noise = self._half_df(), self._normal(shape, generator)
-        if noise.dtype is torch.float32:  # The draw has overflowed long before a float64 gamma underflows.
-            stretch = (torch._standard_gamma(spread(h, shape), generator) / h).clamp_min(1e-200).rsqrt_()
-            return self._keep_inside(self.loc + (stretch * noise * self.scale).float())
-        log_precision = sample_log_gamma(spread(h, shape), generator) - h.log()
-        log_distance = torch.add(wide(self.scale).log(), log_precision, alpha=-0.5) + noise.abs().log()
-        return self._keep_inside(torch.addcmul(self.loc, noise.sign(), capped_exp(log_distance, noise.dtype)))
+        offsets = sample_student_t(self._half_df(), self.scale, self._normal(shape, generator), generator)
+        return self._keep_inside(self.loc + offsets)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        df, scale = compact(self.df).clamp_max(_LARGEST_DF), compact(self.scale)
-        offset, width = value.double() - self.loc, scale.double() * df.sqrt()
-        if value.dtype is torch.float64:  # Only then can the square overflow.
-            cap = 1e100 * width.detach()
-            excess = offset.abs().maximum(cap).log() - cap.log()
-            decay = (offset.clamp(-cap, cap) / width).square().log1p() + 2 * excess
-        else:
-            decay = (offset / width).square().log1p_()
-        half = ONE_HALF.like(df)
-        half_df = df * half
-        return torch.addcmul(
-            log_student_peak(half_df) - scale.log(), half_df + half, decay.type_as(df), value=-1
-        )
+        return student_t_log_prob(self.df, self.loc, self.scale, value)
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
-        h, scale = self._half_df(), self.scale.double()
-        offset = self.loc.double() - value if upper else value - self.loc.double()
+        h, scale = self._half_df(), self.scale
+        offset = self.loc - value if upper else value - self.loc
         # The beta form goes through log|z|, which has no gradient at the centre, where a line is exact.
         is_central = offset.abs() < 1e-9 * scale * h.sqrt().clamp(max=1.0)
         central = torch.log1p(2 * log_student_peak(h).exp() * torch.where(is_central, offset, 0.0) / scale)
@@ -73,14 +53,15 @@ class StudentT(TensorDistribution):
         log_outer = torch.where(is_central, central, log_both) - math.log(2)
         return torch.where(is_central | (offset < 0), log_outer, torch.log1p(-log_outer.exp()))
 
+    @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
-        h, level = torch.broadcast_tensors(self._half_df(), value.double())
+        h, level = torch.broadcast_tensors(self._half_df(), value)
         is_central = level == 0.5
         both = torch.where(is_central, 0.5, 2 * torch.minimum(level, 1 - level))
         logit = beta_quantile_logit(h, torch.full_like(h, 0.5), both, upper=False)
         outer = (level - 0.5).sign() * (0.5 * ((2 * h).log() - logit)).exp()
         z = torch.where(is_central, (level - 0.5) / log_student_peak(h).exp(), outer)
-        return torch.addcmul(self.loc.double(), z, self.scale.double()).to(value.dtype)
+        return torch.addcmul(self.loc, z, self.scale)
 
     def _mean(self) -> Tensor:
         return torch.where(self.df > 1, self.loc, math.nan)
@@ -103,15 +84,17 @@ class StudentT(TensorDistribution):
     def _variance(self) -> Tensor:
         return self._spread(2)
 
+    @in_float64
     def _entropy(self) -> Tensor:
         h = self._half_df()
         mean_decay = (0.5 / h).log1p() + mean_log_ratio(h + 0.5) - mean_log_ratio(h)
-        return ((h + 0.5) * mean_decay - log_student_peak(h) + self.scale.double().log()).to(self.dtype)
+        return (h + 0.5) * mean_decay - log_student_peak(h) + self.scale.log()
 
 
 @register_kl(StudentT, StudentT)
+@in_float64
 def _student_t_student_t(p: StudentT, q: StudentT) -> Tensor:
-    scale = q.scale.double()
-    shift, log_scale_ratio = (p.loc.double() - q.loc.double()) / scale, (p.scale.double() / scale).log()
+    scale = q.scale
+    shift, log_scale_ratio = (p.loc - q.loc) / scale, (p.scale / scale).log()
     arguments = torch.broadcast_tensors(p._half_df(), q._half_df(), shift, log_scale_ratio)
-    return in_chunks(student_divergence, *arguments).to(p.dtype)
+    return in_chunks(student_divergence, *arguments)

@@ -1,4 +1,4 @@
-"""What the families that are functions of one Normal draw have in common."""
+"""What the families that are functions of one Normal sample have in common."""
 
 from typing import TYPE_CHECKING
 
@@ -8,10 +8,11 @@ from torch import Generator, Size, Tensor
 from tensordist._core import TensorDistribution
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.normal import normal_cdf, normal_icdf, normal_log_cdf
+from tensordist._kernels.precision import in_float64
 
 
 class WarpedNormal(TensorDistribution):
-    """The law of `_warp(U)` for U ~ Normal(loc, scale), where `_warp` never falls and `_unwarp` undoes it."""
+    """The distribution of `_warp(U)` for U ~ Normal(loc, scale), where `_warp` never falls and `_unwarp` undoes it."""
 
     _is_location_scale = False
 
@@ -24,23 +25,23 @@ class WarpedNormal(TensorDistribution):
 
     @property
     def base_dist(self) -> Normal:
-        """The Normal from which the draws are made."""
+        """The Normal from which the samples are made."""
         return Normal(self.loc, self.scale, validate_args=self._validate, event_dims=self._event_dims)
 
     def _warp(self, u: Tensor) -> Tensor:
         raise NotImplementedError
 
     def _warp_inside(self, u: Tensor) -> Tensor:
-        """`_warp`, but always at a point whose score is finite."""
+        """`_warp`, but always at a point whose log-probability is finite."""
         return self._warp(u)
 
     def _unwarp(self, value: Tensor) -> Tensor:
         raise NotImplementedError
 
+    @in_float64
     def _deviations(self, value: Tensor) -> Tensor:
-        # In float32, a narrow law far from 0 would see the rounding of `_unwarp` as a part of a deviation.
-        wide = self.double()
-        return ((wide._unwarp(value.double()) - wide.loc) / wide.scale).to(value.dtype)
+        # In float32, a narrow distribution far from 0 would see the rounding of `_unwarp` as a deviation.
+        return (self._unwarp(value) - self.loc) / self.scale
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return self._warp_inside(torch.addcmul(self.loc, self._normal(shape, generator), self.scale))
@@ -61,7 +62,7 @@ class WarpedNormal(TensorDistribution):
         return self._warp(torch.addcmul(self.loc, normal_icdf(value), self.scale))
 
     def _stddev(self) -> Tensor:
-        # A saturated law's variance underflows, and the slope of sqrt is infinite at 0.
+        # A saturated distribution's variance underflows, and the slope of sqrt is infinite at 0.
         variance = self._variance()
         return torch.where(variance < torch.finfo(variance.dtype).tiny, variance.detach(), variance).sqrt()
 

@@ -13,15 +13,16 @@ from tensordist._kernels.clamped_normal import (
     clamped_mean,
     clamped_variance,
 )
+from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.normal import normal_icdf, normal_log_cdf, normal_log_density
 
 
 class ClampedNormal(WarpedNormal):
-    """The law of clamp(U, low, high) for U ~ Normal(loc, scale), which DrQ and Dreamer call truncated.
+    """The distribution of clamp(U, low, high) for U ~ Normal(loc, scale), which DrQ and Dreamer call truncated.
 
     `TruncatedNormal` spreads the mass beyond the bounds over the interval; this puts it on the bounds. So
     `log_prob` is the Normal's log density between them and the log of a mass on them. The entropy is the
-    mean of `-log_prob`, and the moments and KL are those of the clamped draws too. For the unclamped score
+    mean of `-log_prob`, and the moments and KL are those of the clamped samples too. For the unclamped density
     and entropy that those agents use, call `d.base_dist.log_prob(x)` and `d.base_dist.entropy()`.
 
     `rsample` passes the gradient straight through the clamp to `loc` and `scale`, and so does
@@ -47,8 +48,7 @@ class ClampedNormal(WarpedNormal):
         return u.clamp(self.low, self.high)
 
     def _warp_inside(self, u: Tensor) -> Tensor:
-        fixed = u.detach()
-        return self._warp(fixed) + (u - fixed)
+        return straight_through(self._warp(u), u)
 
     def _deviations(self, value: Tensor) -> Tensor:
         is_below, is_above = (value < self.low) | value.isneginf(), value >= self.high
@@ -60,8 +60,8 @@ class ClampedNormal(WarpedNormal):
         outside, on_low = (value < low) | (value > high) | value.isinf(), value == low
         z = (value - self.loc).masked_fill(outside, 0) / self.scale
         atom = normal_log_cdf(torch.where(on_low, z, -z))
-        scores = torch.where(on_low | (value == high), atom, normal_log_density(z, self.scale))
-        return scores.masked_fill(outside, -math.inf)
+        log_probs = torch.where(on_low | (value == high), atom, normal_log_density(z, self.scale))
+        return log_probs.masked_fill(outside, -math.inf)
 
     def _has_pathwise_gradient(self) -> bool:
         return False  # The straight-through one is biased.

@@ -18,7 +18,7 @@ from tensordist._kernels.normal import (
 
 
 class HalfNormal(TensorDistribution):
-    """The law of |U| for U ~ Normal(0, scale).
+    """The distribution of |U| for U ~ Normal(0, scale).
 
     >>> tensordist.HalfNormal(1.0).median
     tensor(0.6745)

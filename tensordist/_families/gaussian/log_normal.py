@@ -4,13 +4,13 @@ from torch.distributions import ExpTransform, Transform, constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist._kernels.broadcast import compact
-from tensordist._kernels.normal import normal_divergence, normal_entropy, normal_log_density
-from tensordist._kernels.warped_normal import finite_exponent, log_normal_stddev
+from tensordist._kernels.elementary import capped_exp
+from tensordist._kernels.normal import normal_divergence, normal_entropy, normal_log_prob
+from tensordist._kernels.warped_normal import log_normal_stddev
 
 
 class LogNormal(WarpedNormal):
-    """The law of exp(U) for U ~ Normal(loc, scale). `deterministic_sample` is the median, exp(loc).
+    """The distribution of exp(U) for U ~ Normal(loc, scale). `deterministic_sample` is the median, exp(loc).
 
     >>> tensordist.LogNormal(0.0, 1.0).mean
     tensor(1.6487)
@@ -28,14 +28,14 @@ class LogNormal(WarpedNormal):
         return u.exp()
 
     def _warp_inside(self, u: Tensor) -> Tensor:
-        return finite_exponent(u).exp()
+        return self._keep_inside(capped_exp(u))
 
     def _unwarp(self, value: Tensor) -> Tensor:
         return value.log()
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        u, scale = value.log(), compact(self.scale)
-        return normal_log_density((u - self.loc) / scale, scale) - u
+        u = value.log()
+        return normal_log_prob(self.loc, self.scale, u) - u
 
     def _mean(self) -> Tensor:
         return torch.addcmul(self.loc, self.scale, self.scale, value=0.5).exp()

@@ -3,14 +3,13 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
-from tensordist._kernels.broadcast import compact
 from tensordist._kernels.normal import (
     normal_cdf,
     normal_divergence,
     normal_entropy,
     normal_icdf,
     normal_log_cdf,
-    normal_log_density,
+    normal_log_prob,
 )
 
 
@@ -30,8 +29,7 @@ class Normal(TensorDistribution):
         return torch.addcmul(self.loc, self._normal(shape, generator), self.scale)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        scale = compact(self.scale)
-        return normal_log_density((value - self.loc) / scale, scale)
+        return normal_log_prob(self.loc, self.scale, value)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return normal_cdf((value - self.loc) / self.scale)

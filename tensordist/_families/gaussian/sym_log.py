@@ -3,15 +3,14 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
-from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.log_hazard import largest_growth
-from tensordist._kernels.normal import folded_mean, normal_divergence, normal_entropy, normal_log_density
+from tensordist._kernels.normal import folded_mean, normal_divergence, normal_entropy, normal_log_prob
 from tensordist._kernels.warped_normal import symexp, symexp_mean, symexp_stddev, symlog
 
 
 class SymLog(WarpedNormal):
-    """The law whose symlog, sign(x) log(1 + |x|), is Normal(loc, scale): a head for targets of any size.
+    """The distribution whose symlog, sign(x) log(1 + |x|), is Normal(loc, scale): a head for targets of any size.
 
     `log_prob` is a density of x itself, so it has the term -log(1 + |x|), which does not change the
     gradients in the parameters. `deterministic_sample` is the median, symexp(loc).
@@ -35,8 +34,8 @@ class SymLog(WarpedNormal):
         return symlog(value)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        u, scale = symlog(value), compact(self.scale)
-        return normal_log_density((u - self.loc) / scale, scale) - u.abs()
+        u = symlog(value)
+        return normal_log_prob(self.loc, self.scale, u) - u.abs()
 
     def _mean(self) -> Tensor:
         return in_chunks(symexp_mean, self.loc, self.scale)

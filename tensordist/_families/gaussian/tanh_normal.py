@@ -1,38 +1,37 @@
-import math
 from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
-from torch.nn.functional import softplus
 
 from tensordist._core import Parameter, finite, parameter, register_kl
 from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import HALF_LOG_TWO_PI, Constant
-from tensordist._kernels.normal import normal_divergence, normal_log_density
+from tensordist._kernels.normal import normal_divergence
 from tensordist._kernels.precision import HALF
 from tensordist._kernels.tanh_normal import (
-    stretched_tanh,
+    squash,
     tanh_normal_entropy,
+    tanh_normal_log_prob,
     tanh_normal_mean,
     tanh_normal_peak,
+    tanh_normal_sample_and_log_prob,
     tanh_normal_variance,
+    unsquash,
 )
 from tensordist._kernels.tanh_normal_divergence import nested_divergence
 
 _UNIT_INTERVAL = constraints.interval(-1.0, 1.0)
-_SCORE_OFFSET = Constant(-HALF_LOG_TWO_PI - math.log(4))
 
 
 class TanhNormal(WarpedNormal):
-    """The law of tanh(U) for U ~ Normal(loc, scale), stretched from (-1, 1) to (low, high).
+    """The distribution of tanh(U) for U ~ Normal(loc, scale), stretched from (-1, 1) to (low, high).
 
-    Samples are strictly inside, and a value exactly on a bound scores as the nearest float inside.
-    `rsample_and_log_prob` scores the draw before the tanh, so it is exact in saturation, as SAC needs.
-    `sample_and_log_prob` scores what it returns, so PPO's first ratio is 1. `mode` is the density's peak,
+    Samples are strictly inside, and a value exactly on a bound counts as the nearest float inside.
+    `rsample_and_log_prob` evaluates the sample before the tanh, so it is exact in saturation, as SAC needs.
+    `sample_and_log_prob` evaluates what it returns, so PPO's first ratio is 1. `mode` is the density's peak,
     while `median` and `deterministic_sample` are the squashed `loc`.
 
     >>> d = tensordist.TanhNormal(0.5, 1.0)
@@ -50,43 +49,25 @@ class TanhNormal(WarpedNormal):
         """False for the default bounds, which are not stored and need no arithmetic."""
         return "low" in self._data or "high" in self._data
 
-    def _bounds(self) -> tuple[Tensor, Tensor]:
-        return compact(self.low), compact(self.high)
+    def _bounds(self) -> tuple[Tensor, ...]:
+        return (compact(self.low), compact(self.high)) if self._has_bounds() else ()
 
     def _half_width(self) -> Tensor:
-        low, high = self._bounds()
-        return 0.5 * (high - low)
+        return 0.5 * (compact(self.high) - compact(self.low))
 
     @property
     def _support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high) if self._has_bounds() else _UNIT_INTERVAL
 
     def _warp(self, u: Tensor) -> Tensor:
-        if not self._has_bounds():
-            return self._keep_inside(u.tanh())
-        return self._keep_inside(stretched_tanh(u, *self._bounds()))
+        return squash(u, *self._bounds())
 
     def _unwarp(self, value: Tensor) -> Tensor:
-        return self._unwarp_and_log_slope(value)[0]
-
-    def _unwarp_and_log_slope(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        value = self._keep_inside(value)
-        if not self._has_bounds():
-            log_below, log_above = value.log1p(), (-value).log1p()
-            return 0.5 * (log_below - log_above), log_below + log_above
-        # The gaps to the bounds are exact, where a value rescaled to (-1, 1) would round onto an end.
-        (low, high), tiny = self._bounds(), torch.finfo(value.dtype).tiny
-        mean_gap = (value - low).clamp(min=tiny).sqrt() * (high - value).clamp(min=tiny).sqrt()
-        u = torch.asinh(torch.sub(value, low + high, alpha=0.5) / mean_gap)
-        return u, torch.add(-self._half_width().log(), mean_gap.log(), alpha=2)
+        return unsquash(value, *self._bounds())[0]
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        noise, scale = self._normal(shape, generator), self.scale
-        u = torch.addcmul(self.loc, noise, scale)
-        # -log(1 - tanh(u)²) is 4 softplus(u) - 2 u - log 4, which stays finite where tanh(u) rounds to 1.
-        scores = torch.sub(_SCORE_OFFSET.like(u) - compact(scale).log(), u, alpha=2)
-        scores = scores.add_(softplus(u, 2, 40), alpha=4).addcmul(noise, noise, value=-0.5)
-        return self._warp(u), scores - self._half_width().log() if self._has_bounds() else scores
+        noise = self._normal(shape, generator)
+        return tanh_normal_sample_and_log_prob(self.loc, self.scale, noise, *self._bounds())
 
     def log_prob(self, value: Any) -> Tensor:
         if isinstance(value, Tensor) and value.dtype in HALF:  # The formula would find the nearest float32.
@@ -94,10 +75,7 @@ class TanhNormal(WarpedNormal):
         return super().log_prob(value)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        u, log_slope = self._unwarp_and_log_slope(value)
-        scale = compact(self.scale)
-        outside = (value < self.low) | (value > self.high) if self._has_bounds() else value.abs() > 1
-        return (normal_log_density((u - self.loc) / scale, scale) - log_slope).masked_fill(outside, -math.inf)
+        return tanh_normal_log_prob(self.loc, self.scale, value, *self._bounds())
 
     def _mean(self) -> Tensor:
         mean = in_chunks(tanh_normal_mean, self.loc, self.scale)
@@ -112,7 +90,7 @@ class TanhNormal(WarpedNormal):
         return self._warp(tanh_normal_peak(self.loc, self.scale))
 
     def _entropy(self) -> Tensor:
-        return in_chunks(tanh_normal_entropy, self.loc, self.scale) + self._half_width().log()
+        return tanh_normal_entropy(self.loc, self.scale) + self._half_width().log()
 
 
 @register_kl(TanhNormal, TanhNormal)

@@ -24,8 +24,8 @@ from tensordist._kernels.truncated_normal_integrals import (
 class TruncatedNormal(TensorDistribution):
     """Normal(loc, scale) given that it lies in [low, high]: its density there, divided by its mass there.
 
-    A bound may be infinite, and the interval may be narrow or far from `loc`. Draws are differentiable in
-    all four parameters. For a Normal whose draws are clamped to the bounds, see `ClampedNormal`.
+    A bound may be infinite, and the interval may be narrow or far from `loc`. Samples are differentiable in
+    all four parameters. For a Normal whose samples are clamped to the bounds, see `ClampedNormal`.
 
     >>> tensordist.TruncatedNormal(3.0, 0.25, -1.0, 1.0).mean
     tensor(0.9697)
@@ -42,23 +42,25 @@ class TruncatedNormal(TensorDistribution):
     def _support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high)
 
-    def _law(self) -> Parameters:
+    def _as_tuple(self) -> Parameters:
         return Parameters(self.loc, self.scale, self.low, self.high)
 
     def _truncation(self) -> Truncation:
         return Truncation(self.loc, compact(self.scale), compact(self.low), compact(self.high))
 
     def _integral(self, formula: Callable[..., Tensor], *others: Tensor) -> Tensor:
-        """`formula(law, *others)`, for a formula that spreads each element over quadrature nodes."""
-        return in_chunks(lambda *parts: formula(Parameters(*parts[:4]), *parts[4:]), *self._law(), *others)
+        """`formula(normal, *others)`, for a formula that spreads each element over quadrature nodes."""
+        return in_chunks(
+            lambda *parts: formula(Parameters(*parts[:4]), *parts[4:]), *self._as_tuple(), *others
+        )
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return self._truncation().draw(self._uniform(shape, generator))
+        return self._truncation().sample(self._uniform(shape, generator))
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         truncation = self._truncation()
-        draws = truncation.draw(self._uniform(shape, generator))
-        return draws, truncation.log_density(draws)
+        samples = truncation.sample(self._uniform(shape, generator))
+        return samples, truncation.log_density(samples)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return self._truncation().log_density(value)
@@ -73,21 +75,21 @@ class TruncatedNormal(TensorDistribution):
         return self._integral(quantile, value)
 
     def _mean(self) -> Tensor:
-        return self._integral(lambda law: Grid(law).mean())
+        return self._integral(lambda normal: Grid(normal).mean())
 
     def _stddev(self) -> Tensor:
-        return self._integral(lambda law: Grid(law).stddev())
+        return self._integral(lambda normal: Grid(normal).stddev())
 
     def _mode(self) -> Tensor:
         return self.loc.clamp(self.low, self.high)
 
     def _entropy(self) -> Tensor:
-        return self._integral(lambda law: Grid(law).entropy())
+        return self._integral(lambda normal: Grid(normal).entropy())
 
 
 @register_kl(TruncatedNormal, TruncatedNormal)
 def _truncated_normal_truncated_normal(p: TruncatedNormal, q: TruncatedNormal) -> Tensor:
-    return p._integral(lambda law, *other: divergence(law, Parameters(*other)), *q._law())
+    return p._integral(lambda normal, *other: divergence(normal, Parameters(*other)), *q._as_tuple())
 
 
 @register_kl(TruncatedNormal, Normal)

@@ -2,7 +2,6 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from containers import is_readable
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._kernels import von_mises as circle
 from tensordist._kernels.broadcast import compact
@@ -12,7 +11,7 @@ from tensordist._kernels.chunked import in_chunks
 class VonMises(TensorDistribution):
     """The density of an angle, exp(concentration * cos(x - loc)) / (2 pi I0(concentration)).
 
-    As in torch, samples lie in [-pi, pi], any real value is scored, and `mean` and `variance` are the
+    As in torch, samples lie in [-pi, pi], any real value is evaluated, and `mean` and `variance` are the
     circular ones. As in SciPy, `cdf` rises from 0 at `loc - pi` to 1 at `loc + pi` and by 1 with each further
     turn, so `cdf(b) - cdf(a)` is the mass of any arc. `icdf` lies on that first turn, and `log_cdf` and
     `log_survival` are constant outside it.
@@ -28,10 +27,7 @@ class VonMises(TensorDistribution):
     _cdf_covers_ends = True
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        may_stop_early = self.loc.is_cpu and is_readable(self.loc)  # Only on the CPU is it free to look.
-        offsets = circle.draw(
-            compact(self.concentration), lambda: self._uniform(shape, generator), may_stop_early
-        )
+        offsets = circle.sample(compact(self.concentration), lambda: self._uniform(shape, generator))
         return circle.wrapped(self.loc + offsets)
 
     def _log_prob(self, value: Tensor) -> Tensor:

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from containers import MismatchError
-from tensordist._core import TensorDistribution
-from tensordist._families.multivariate._covariances import Dense, Precision
-from tensordist._families.multivariate._linalg import cholesky, invert_tril
-from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist._core import TensorDistribution, once_per_matrix
+from tensordist._kernels.covariances import Dense, Precision
+from tensordist._kernels.linalg import cholesky, invert_tril
 from tensordist._kernels.precision import HALF
 
 
@@ -30,16 +28,15 @@ class ScaleMatrix(TensorDistribution):
                 f"{type(self).__name__}: {name} must be square, got shape {tuple(matrix.shape)}"
             )
 
-    def _structure(self, dtype: torch.dtype) -> Dense | Precision:
+    def _structure(self) -> Dense | Precision:
         name, matrix = self._given()
-        matrix = matrix if matrix.dtype is dtype else matrix.to(dtype)
         if name == "precision_matrix":
             # Factorising from the last coordinate gives the factor's inverse, so no full matrix is inverted.
             return Precision(cholesky(matrix, from_last=True).flip(-2, -1).mT)
         return Dense(matrix if name == "scale_tril" else cholesky(matrix))
 
     def _tril(self) -> Tensor:
-        return self._structure(self.dtype).factor
+        return self._structure().factor
 
     def _covariance(self) -> Tensor:
         name, matrix = self._given()

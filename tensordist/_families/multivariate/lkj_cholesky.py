@@ -4,14 +4,16 @@ from typing import Any
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, constraints
+from torch.nn.functional import pad
 from typing_extensions import Self
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl, setting, validate_args_of
-from tensordist._families.multivariate._linalg import diagonal
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO
+from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO, safe_sqrt
 from tensordist._kernels.gamma_forms import dirichlet_divergence, log_peak
 from tensordist._kernels.gamma_sampler import sample_gamma_factors
+from tensordist._kernels.linalg import diagonal
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.stirling import digamma_remainder, log1pmx, stirling_remainder
 
 
@@ -64,8 +66,8 @@ class LKJCholesky(TensorDistribution):
         return concentration.unsqueeze(-1) + steps
 
     def _betas(self) -> tuple[Tensor, Tensor]:
-        """The two concentrations of the squared diagonal entries, from row 1 on, in float64."""
-        a = self._sizes(compact(self.concentration).double(), 1)
+        """The two concentrations of the squared diagonal entries, from row 1 on."""
+        a = self._sizes(compact(self.concentration), 1)
         return a, torch.arange(1, self.matrix_size, dtype=a.dtype, device=a.device) / 2
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
@@ -75,50 +77,51 @@ class LKJCholesky(TensorDistribution):
         heights = ((base + base).sqrt() * (log_shrink * ONE_HALF.like(base)).exp()).clamp_min(floor)
         # The offset keeps a row from having no length, when its noise is 0 and its height underflows.
         rows = self._normal((*shape, size, size), generator).add_(math.sqrt(floor)).tril(-1)
-        rows = rows + torch.constant_pad_nd(heights, (1, 0), 1.0).diag_embed()
+        rows = rows + pad(heights, (1, 0), value=1.0).diag_embed()
         return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True)  # type: ignore[no-any-return]
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        # The support's own check, from the sums that the score needs anyway.
+        # The support's own check, from the sums that the density needs anyway.
         slack = 10 * value.shape[-1] * torch.finfo(value.dtype).eps
         bounded = value.clamp(-2 - slack, 2 + slack)
         heights, rest = diagonal(bounded), bounded.tril(-1).square().sum(-1)
         misfit = torch.addcmul(rest, heights, heights).detach().sqrt_().sub_(ONE.like(value)).abs_()
         inside = ((misfit <= slack) & (heights > ZERO.like(value)) & ~value.triu(1).any(-1)).all(-1)
-        scores = self._score(torch.threshold(heights, 0.0, 1.0), rest)
-        return torch.where(inside, scores, misfit.sum(-1).clamp_max(-math.inf))  # NaN stays NaN.
-
-    def _score(self, heights: Tensor, rest: Tensor) -> Tensor:
-        """From the diagonal, and the sums of the squares to its left."""
         # A diagonal entry near 1 has lost digits that a large concentration needs. Its row has them.
-        logs = heights.log()
+        logs = torch.threshold(heights, 0.0, 1.0).log()
         log_squares = torch.where(rest < ONE_HALF.like(rest), rest.clamp_max(0.5).neg().log1p(), logs + logs)
-        concentration = self.concentration.double()
-        sizes = self._sizes(concentration, 0)
-        kernel = ((sizes - ONE.like(sizes)) * log_squares).sum(-1)
-        if heights.dtype is torch.float64:
-            return kernel + _log_normaliser(*self._betas())
-        return (kernel + self._rough_log_normaliser(concentration)).float()
+        log_probs = self._log_prob_of_diagonal(log_squares, is_rough=value.dtype is torch.float32)
+        return torch.where(inside, log_probs, misfit.sum(-1).clamp_max(-math.inf))  # NaN stays NaN.
+
+    @in_float64
+    def _log_prob_of_diagonal(self, log_squares: Tensor, is_rough: bool) -> Tensor:
+        sizes = self._sizes(self.concentration, 0)
+        normaliser = (
+            self._rough_log_normaliser(self.concentration) if is_rough else _log_normaliser(*self._betas())
+        )
+        return ((sizes - ONE.like(sizes)) * log_squares).sum(-1) + normaliser
 
     def _rough_log_normaliser(self, concentration: Tensor) -> Tensor:
-        """`_log_normaliser` for float32. Its plain lgammas cancel from 1e8 on, where a power law takes over."""
+        """`_log_normaliser` for float32. Its plain lgammas cancel from 1e8 on, where a power distribution takes over."""
         size, capped = self.matrix_size, concentration.clamp_max(1e8)
         logs = self._sizes(capped, 0).lgamma()
         growth = (concentration / (capped * math.pi)).log()
         return (logs.narrow(-1, 0, 1) - logs).sum(-1).add_(growth, alpha=size * (size - 1) / 4)
 
+    @in_float64
     def _entropy(self) -> Tensor:
         a, b = self._betas()
         entropy = ((1 - a) * _mean_log(a, b)).sum(-1) - _log_normaliser(a, b)
-        return entropy.to(self.dtype).expand(self._full_shape)
+        return entropy.expand(self._full_shape)
 
+    @in_float64
     def _diagonal_moments(self) -> tuple[Tensor, Tensor]:
-        """The means and variances of the diagonal, in float64."""
+        """The means and variances of the diagonal."""
         a, b = self._betas()
         gap = _jensen_gap(a) - _jensen_gap(a + b)
         mean_square = a / (a + b)
         means, variances = mean_square.sqrt() * (-gap / 2).exp(), -mean_square * torch.expm1(-gap)
-        return torch.nn.functional.pad(means, (1, 0), value=1.0), torch.nn.functional.pad(variances, (1, 0))
+        return pad(means, (1, 0), value=1.0), pad(variances, (1, 0))
 
     def _batched(self, matrix: Tensor) -> Tensor:
         return matrix.to(self.dtype).expand(self._full_shape + self._family_event_shape())
@@ -132,9 +135,7 @@ class LKJCholesky(TensorDistribution):
         return self._batched(variances + self._batched(below).tril(-1))
 
     def _stddev(self) -> Tensor:
-        variances = self._variance()
-        is_constant = variances == 0
-        return variances.masked_fill(is_constant, 1).sqrt().masked_fill(is_constant, 0)
+        return safe_sqrt(self._variance())
 
     def _deterministic_sample(self) -> Tensor:
         return self._batched(torch.eye(self.matrix_size, device=self.concentration.device))
@@ -171,7 +172,8 @@ def _jensen_gap(a: Tensor) -> Tensor:
 
 
 @register_kl(LKJCholesky, LKJCholesky)
+@in_float64
 def _lkj_lkj(p: LKJCholesky, q: LKJCholesky) -> Tensor:
     of_p, of_q = (torch.stack(torch.broadcast_tensors(*d._betas()), -1) for d in (p, q))
-    divergence = dirichlet_divergence(of_p, of_q).sum(-1).to(p.dtype)
+    divergence = dirichlet_divergence(of_p, of_q).sum(-1)
     return divergence.expand(torch.broadcast_shapes(p._full_shape, q._full_shape))

@@ -11,8 +11,9 @@ from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, parameter
 from tensordist._core.broadcasting import assemble
 from tensordist._families.gaussian.normal import Normal
-from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.logit_normal import mean_log_sigmoids, sigmoid_moments, tilted_peak
+from tensordist._kernels.normal import normal_entropy, normal_log_density
+from tensordist._kernels.precision import in_float64
 from tensordist._wrappers.independent import Independent
 
 
@@ -57,14 +58,14 @@ class LogisticNormal(TensorDistribution):
     def _family_event_shape(self) -> Size:
         return Size((self.loc.shape[-1] + 1,))
 
-    def _parts_left(self, dtype: torch.dtype) -> Tensor:
-        return torch.arange(self.loc.shape[-1], 0, -1, dtype=dtype, device=self.loc.device)
+    def _parts_left(self) -> Tensor:
+        return torch.arange(self.loc.shape[-1], 0, -1, dtype=self.dtype, device=self.loc.device)
 
-    def _logit_loc(self, dtype: torch.dtype) -> Tensor:
-        return self.loc.to(dtype) - self._parts_left(dtype).log()
+    def _logit_loc(self) -> Tensor:
+        return self.loc - self._parts_left().log()
 
     def _log_parts(self, noise: Tensor) -> Tensor:
-        return _break_stick(torch.addcmul(self._logit_loc(noise.dtype), noise, self.scale))
+        return _break_stick(torch.addcmul(self._logit_loc(), noise, self.scale))
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return self._keep_inside(self._log_parts(self._normal(shape + self.loc.shape[-1:], generator)).exp())
@@ -72,10 +73,10 @@ class LogisticNormal(TensorDistribution):
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         noise = self._normal(shape + self.loc.shape[-1:], generator)
         log_parts = self._log_parts(noise)
-        return self._keep_inside(log_parts.exp()), self._score(noise, log_parts)
+        return self._keep_inside(log_parts.exp()), self._log_prob_of_noise(noise, log_parts)
 
-    def _score(self, noise: Tensor, log_parts: Tensor) -> Tensor:
-        of_normals = torch.addcmul(-HALF_LOG_TWO_PI - self.scale.log(), noise, noise, value=-0.5)
+    def _log_prob_of_noise(self, noise: Tensor, log_parts: Tensor) -> Tensor:
+        of_normals = normal_log_density(noise, self.scale)
         return of_normals.sum(-1) - log_parts.sum(-1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
@@ -83,37 +84,38 @@ class LogisticNormal(TensorDistribution):
         parts = value.masked_fill(on_edge.unsqueeze(-1), 1)
         # What is left after a part is summed from the end: 1 less the parts so far loses the small ones.
         log_parts, left = parts.log(), parts[..., 1:].flip(-1).cumsum(-1).flip(-1)
-        noise = (log_parts[..., :-1] - left.log() - self._logit_loc(value.dtype)) / self.scale
-        return self._score(noise, log_parts).masked_fill(on_edge, -math.inf)
+        noise = (log_parts[..., :-1] - left.log() - self._logit_loc()) / self.scale
+        return self._log_prob_of_noise(noise, log_parts).masked_fill(on_edge, -math.inf)
 
+    @in_float64
     def _entropy(self) -> Tensor:
-        taken, left = mean_log_sigmoids(self._logit_loc(torch.float64), self.scale.double())
-        terms = (
-            self.scale.double().log() + (0.5 + HALF_LOG_TWO_PI) + taken + self._parts_left(left.dtype) * left
-        )
-        return terms.sum(-1).to(self.dtype)
+        taken, left = mean_log_sigmoids(self._logit_loc(), self.scale)
+        terms = normal_entropy(self.scale) + taken + self._parts_left() * left
+        return terms.sum(-1)
 
+    @in_float64
     def _moments(self) -> tuple[Tensor, Tensor]:
         """Each part is a product of independent shares."""
-        taken, left, variance = sigmoid_moments(self._logit_loc(torch.float64), self.scale.double())
+        taken, left, variance = sigmoid_moments(self._logit_loc(), self.scale)
         means = pad(taken, (0, 1), value=1.0) * pad(left.cumprod(-1), (1, 0), value=1.0)
         of_taken, of_left = (torch.log1p(variance / mean.clamp(min=1e-75).square()) for mean in (taken, left))
         return means, means.square() * torch.expm1(_along_stick(of_taken, of_left).clamp(max=700))
 
     def _mean(self) -> Tensor:
-        return self._moments()[0].to(self.dtype)
+        return self._moments()[0]
 
     def _variance(self) -> Tensor:
-        return self._moments()[1].to(self.dtype)
+        return self._moments()[1]
 
     def _mode(self) -> Tensor:
-        peak = tilted_peak(
-            self._logit_loc(torch.float64), self.scale.double(), self._parts_left(torch.float64)
-        )
-        return self._keep_inside(_break_stick(peak).exp().to(self.dtype))
+        return self._keep_inside(self._peak())
+
+    @in_float64
+    def _peak(self) -> Tensor:
+        return _break_stick(tilted_peak(self._logit_loc(), self.scale, self._parts_left())).exp()
 
     def _deterministic_sample(self) -> Tensor:
-        return self._keep_inside(_break_stick(self._logit_loc(self.dtype)).exp())
+        return self._keep_inside(_break_stick(self._logit_loc()).exp())
 
 
 def _along_stick(of_taken: Tensor, of_left: Tensor) -> Tensor:

@@ -2,19 +2,19 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from tensordist._core import Parameter, parameter, register_kl
+from tensordist._core import Parameter, once_per_matrix, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
-from tensordist._families.multivariate._covariances import LowRank
 from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
-from tensordist._families.multivariate._linalg import cholesky, multiply_rows
-from tensordist._families.multivariate._sharing import once_per_matrix
 from tensordist._families.multivariate.multivariate_normal import MultivariateNormal
+from tensordist._kernels.covariances import LowRank
+from tensordist._kernels.linalg import cholesky, multiply_rows
+from tensordist._kernels.precision import in_float64, uses_float64
 
 
 class LowRankMultivariateNormal(GaussianVector):
     """A normal vector with covariance `cov_factor @ cov_factor.mT + diag(cov_diag)`.
 
-    Samples, scores, the entropy and the KL cost time and memory linear in the vector's length.
+    Samples, `log_prob`, the entropy and the KL cost time and memory linear in the vector's length.
 
     >>> tensordist.LowRankMultivariateNormal(torch.zeros(3), torch.ones(3, 1), torch.ones(3)).variance
     tensor([2., 2., 2.])
@@ -24,8 +24,11 @@ class LowRankMultivariateNormal(GaussianVector):
     cov_factor: Parameter = parameter(constraints.independent(constraints.real, 2), 2)
     cov_diag: Parameter = parameter(constraints.independent(constraints.positive, 1), 1)
 
-    def _structure(self, dtype: torch.dtype) -> LowRank:
-        return LowRank(self.cov_factor.to(dtype), self.cov_diag.to(dtype))
+    def _structure(self) -> LowRank:
+        return LowRank(self.cov_factor, self.cov_diag)
+
+    _log_prob = uses_float64(GaussianVector._log_prob)
+    _entropy = uses_float64(GaussianVector._entropy)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         length, rank = self.cov_factor.shape[-2:]
@@ -56,17 +59,20 @@ class LowRankMultivariateNormal(GaussianVector):
 
     @once_per_matrix
     def _dense(self, form: str) -> Tensor:
+        matrix = self._dense_matrix(form)
+        return matrix.expand(self._full_shape + matrix.shape[-2:])
+
+    @in_float64
+    def _dense_matrix(self, form: str) -> Tensor:
         # In float32 a small cov_diag is lost in the sum, which then has no factor.
-        factor, variances = self.cov_factor.double(), self.cov_diag.double()
+        factor, variances = self.cov_factor, self.cov_diag
         if form == "precision_matrix":
             structure = LowRank(factor, variances)
             explained = structure.basis()[0] * variances.rsqrt().unsqueeze(-1)
             matrix = (-explained @ explained.mT).diagonal_scatter(structure.precisions(), 0, -2, -1)
         else:
             matrix = factor @ factor.mT + variances.diag_embed()
-        if form == "scale_tril":
-            matrix = cholesky(matrix)
-        return matrix.to(self.dtype).expand(self._full_shape + matrix.shape[-2:])
+        return cholesky(matrix) if form == "scale_tril" else matrix
 
 
 register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)(structured_kl)

@@ -1,18 +1,17 @@
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from tensordist._core import Parameter, parameter, register_kl
+from tensordist._core import Parameter, once_per_matrix, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
-from tensordist._families.multivariate._covariances import Dense
 from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
-from tensordist._families.multivariate._linalg import diagonal
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
-from tensordist._families.multivariate._sharing import once_per_matrix
+from tensordist._kernels.covariances import Dense
+from tensordist._kernels.linalg import diagonal
 from tensordist._kernels.stirling import deviance
 
 
 class MultivariateNormal(ScaleMatrix, GaussianVector):
-    """The law of `loc + scale_tril @ z`, for a vector z of standard normals.
+    """The distribution of `loc + scale_tril @ z`, for a vector z of standard normals.
 
     Give one of `covariance_matrix`, its inverse `precision_matrix` and its lower Cholesky factor
     `scale_tril`. The first two are factorised on each call, once for all the rows that share a matrix.
@@ -37,7 +36,7 @@ class MultivariateNormal(ScaleMatrix, GaussianVector):
 
     @once_per_matrix
     def _from_noise(self, noise: Tensor) -> Tensor:
-        return self.loc + self._structure(noise.dtype).correlate(noise).squeeze(-2)
+        return self.loc + self._structure().correlate(noise).squeeze(-2)
 
     @once_per_matrix
     def _variance(self) -> Tensor:

@@ -5,8 +5,12 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from tensordist._core import Parameter, parameter, register_kl
-from tensordist._families.multivariate._linalg import (
+from tensordist._core import Parameter, once_per_matrix, parameter, register_kl
+from tensordist._families.multivariate._scale_matrix import ScaleMatrix
+from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI
+from tensordist._kernels.gamma_forms import gamma_divergence
+from tensordist._kernels.linalg import (
     diagonal,
     factor_if_definite,
     keep_definite,
@@ -14,19 +18,15 @@ from tensordist._families.multivariate._linalg import (
     solve_rows,
     sum_of_squares,
 )
-from tensordist._families.multivariate._scale_matrix import ScaleMatrix
-from tensordist._families.multivariate._sharing import once_per_matrix
-from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import HALF_LOG_TWO_PI
-from tensordist._kernels.gamma_forms import gamma_divergence
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
+from tensordist._kernels.precision import in_float64
 from tensordist._kernels.stirling import digamma_remainder, log_gamma_kernel, stirling_remainder
 
 
 class Wishart(ScaleMatrix):
-    """The law of the sum of `df` outer products of centred normal vectors, for any real df > size - 1.
+    """The distribution of the sum of `df` outer products of centred normal vectors, for any real df > size - 1.
 
-    Their covariance is given as for `MultivariateNormal`. With L = `scale_tril`, a draw is L T (L T).mT,
+    Their covariance is given as for `MultivariateNormal`. With L = `scale_tril`, a sample is L T (L T).mT,
     where T is lower triangular, T[i, i]**2 is chi-squared with df - i degrees, and the rest is N(0, 1).
 
     >>> tensordist.Wishart(3.0, torch.eye(2)).mean
@@ -65,7 +65,7 @@ class Wishart(ScaleMatrix):
         *,
         max_try_correction: int | None = None,
     ) -> Tensor:
-        """Differentiable draws. torch's `max_try_correction` has no effect, as no draw is singular."""
+        """Differentiable samples. torch's `max_try_correction` has no effect, as no sample is singular."""
         return super().rsample(sample_shape, generator)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
@@ -80,8 +80,8 @@ class Wishart(ScaleMatrix):
         half = (vectors.mT @ vectors) / 2
         return half + half.mT
 
-    def _keep_inside(self, draws: Tensor) -> Tensor:
-        return keep_definite(draws)
+    def _keep_inside(self, samples: Tensor) -> Tensor:
+        return keep_definite(samples)
 
     @once_per_matrix
     def _log_prob(self, value: Tensor) -> Tensor:
@@ -96,8 +96,8 @@ class Wishart(ScaleMatrix):
         underflow = (log_gammas - math.log(torch.finfo(value.dtype).tiny)).clamp(max=0)
         terms = log_gamma_kernel(concentration, gammas) + concentration * underflow
         terms = terms + (half_index - (size + 1) / 2) * log_gammas - (size + 1) * log_scale
-        scores = terms.sum(-1) - sum_of_squares(transposed.triu(1)) / 2 - _log_volume(size)
-        return torch.where(inside, scores, value.detach().amax((-2, -1)).clamp(max=-math.inf))
+        log_probs = terms.sum(-1) - sum_of_squares(transposed.triu(1)) / 2 - _log_volume(size)
+        return torch.where(inside, log_probs, value.detach().amax((-2, -1)).clamp(max=-math.inf))
 
     @once_per_matrix
     def _entropy(self) -> Tensor:
@@ -128,14 +128,20 @@ def _log_volume(size: int) -> float:
     return size * (size + 1) / 2 * math.log(2) + size * (size - 1) / 4 * math.log(math.pi)
 
 
+@in_float64
+def _diagonal_divergence(
+    a: Tensor, b: Tensor, p_scale: Tensor, q_scale: Tensor, half_index: Tensor
+) -> Tensor:
+    """That of the entries of T that are gamma variables, and of how the diagonals scale the normal ones."""
+    log_growth = 2 * precise_log_ratio(p_scale, q_scale)
+    return (gamma_divergence(a, b, log_growth) + half_index * expm1mx(log_growth)).sum(-1)
+
+
 @register_kl(Wishart, Wishart)
 @once_per_matrix
 def _wishart_wishart(p: Wishart, q: Wishart) -> Tensor:
     of_p, of_q = p._tril(), q._tril()
     mixing = sum_of_squares(solve_rows(of_q, (of_p - of_q).tril().mT).triu(1)) * p.df / 2
-    # The entries of T that are gamma variables, and then the normal ones.
     (half_index, a), b = p._concentrations(), q._concentrations()[1]
-    log_growth = 2 * precise_log_ratio(diagonal(of_p).double(), diagonal(of_q).double())
-    terms = gamma_divergence(a.double(), b.double(), log_growth) + half_index * expm1mx(log_growth)
-    divergence = mixing + terms.sum(-1).to(p.dtype)
+    divergence = mixing + _diagonal_divergence(a, b, diagonal(of_p), diagonal(of_q), half_index)
     return divergence.expand(torch.broadcast_shapes(p.df.shape, q.df.shape))

@@ -7,7 +7,7 @@ sum of the squared Mahalanobis lengths of rows of shape (..., k, n).
 import torch
 from torch import Tensor
 
-from tensordist._families.multivariate._linalg import (
+from tensordist._kernels.linalg import (
     cholesky,
     diagonal,
     identity_like,

@@ -9,7 +9,7 @@ from torch import Size, Tensor
 from torch.compiler import is_compiling
 
 from containers import is_traced, unbroadcast
-from tensordist._core import TensorDistribution
+from tensordist._core.distribution import TensorDistribution
 
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 
@@ -83,7 +83,7 @@ class _RowGradients(torch.autograd.Function):
         if is_plain_backward and not any(leaf.retains_grad or leaf._backward_hooks for leaf in bypassed):
             return gradient, None, *[None] * len(wanted)
         with torch.enable_grad():
-            # Aliases keep the derivatives partial when one leaf, such as a draw, depends on another.
+            # Aliases keep the derivatives partial when one leaf, such as a sample, depends on another.
             aliases = [leaf.view_as(leaf) for leaf in ctx.saved_tensors]
             supply = iter(aliases)
             result = formula(*[_rebuilt(operand, supply) for operand in operands])

@@ -1,0 +1,28 @@
+"""torch's Poisson and binomial samplers, at any rate and under any tracer."""
+
+import torch
+from torch import Generator, Tensor
+
+from containers import is_traced
+from tensordist._kernels.operators import define_elementwise
+
+# torch's sampler overflows its integers above this on some devices, and its acceptance test loses its digits.
+_LARGEST_RATE = 2.0**30
+
+define_elementwise("binomial", lambda _, total, prob: torch.binomial(total, prob), random=True)
+
+
+def sample_binomial(total: Tensor, prob: Tensor, generator: Generator | None) -> Tensor:
+    """For two tensors of one shape and dtype."""
+    if total.is_meta or (generator is None and is_traced()):
+        # A compiler merges calls that have the same arguments, so each gets a random one of its own.
+        token = torch.rand((), device=total.device)
+        return torch.ops.tensordist.binomial(token, total, prob)  # type: ignore[no-any-return]
+    return torch.binomial(total, prob, generator)
+
+
+def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:
+    """Past `_LARGEST_RATE`, a sample at that rate is stretched, which puts the skewness off by under 4e-5."""
+    capped, spread = rate.clamp_max(_LARGEST_RATE), rate.clamp_min(_LARGEST_RATE).sqrt_()
+    noise = torch.poisson(capped, generator).sub_(capped)
+    return torch.addcmul(rate, noise, spread, value=_LARGEST_RATE**-0.5).round_()

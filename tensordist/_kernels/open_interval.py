@@ -1,0 +1,36 @@
+"""Keeping values off the ends of an interval, where a log-probability is not finite."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import least_positive
+
+
+def clamp_strictly(value: Tensor, lower: Any, upper: Any) -> Tensor:
+    """`value` finite and strictly inside. One that is moved off a bound still follows it in gradients."""
+    return clamp_between(value, _next_inside(lower, 1, value), _next_inside(upper, -1, value))
+
+
+def clamp_between(value: Tensor, lower: Any, upper: Any) -> Tensor:
+    """`clamp`, where one end may be a number and the other a tensor."""
+    if isinstance(lower, Tensor) == isinstance(upper, Tensor):
+        return value.clamp(lower, upper)
+    return value.clamp(min=lower).clamp(max=upper)
+
+
+def _next_inside(end: Any, way: int, like: Tensor) -> Any:
+    """The next float from `end`. Beside 0 it is a normal one, or the gradient of a log would overflow."""
+    info, least = torch.finfo(like.dtype), least_positive(like)
+    if not isinstance(end, Tensor):
+        return (
+            math.copysign(info.max, end)
+            if math.isinf(end)
+            else end + way * max(abs(end) * 0.51 * info.eps, least)
+        )
+    end = compact(end).to(like.dtype)
+    step = (end.detach().abs() * (0.51 * info.eps)).clamp(least, info.max)
+    return torch.add(end, step, alpha=way).clamp(-info.max, info.max)
