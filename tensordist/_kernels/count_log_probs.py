@@ -10,16 +10,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh, logsigmoid
 
-from tensordist._kernels.elementary import ONE, safe_log
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant, safe_log
 from tensordist._kernels.gamma_forms import SERIES_START
 from tensordist._kernels.log_probabilities import log_complement, weighted_log
 from tensordist._kernels.precision import uses_float64
 
 _LARGEST = torch.finfo(torch.float64).max
+# A least-squares fit of a continued fraction to what Stirling's remainder loses from 1 to k + 1, within 2e-9.
+_SHIFTS, _NUMERATORS = (
+    (Constant(1.02802784), Constant(1.14745657), Constant(1.65323317)),
+    (0.0287706212, 0.287058678),
+)
 
 
 def _factorial_rest(count: Tensor) -> Tensor:
     """`k log(k + 1) - k - log(k!)`. Past the count at which those terms cancel, Stirling's series goes on."""
+    if count.dtype is torch.float32:  # Here lgamma would take longer than all the rest.
+        one, (first, second, third) = count.new_ones(()), [count + shift.like(count) for shift in _SHIFTS]
+        fraction = torch.addcdiv(
+            first, one, torch.addcdiv(second, one, third, value=_NUMERATORS[1]), value=_NUMERATORS[0]
+        )
+        return torch.addcdiv(count.log1p().mul_(-0.5), count, fraction, value=1 - HALF_LOG_TWO_PI)
     start = SERIES_START[count.dtype]
     small = count.clamp_max(start - 1)
     size = small + ONE.like(count)
@@ -34,7 +45,7 @@ def poisson_log_prob(rate: Tensor, value: Tensor) -> Tensor:
     ratio = rate.double() / (count + ONE.like(count))
     # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
     inner = hardtanh(ratio, 0.0, _LARGEST)
-    terms = torch.addcmul(torch.xlogy(count, inner), count, inner - ONE.like(count), value=-1).sub_(ratio)
+    terms = weighted_log(count, (ONE.like(count) - inner).add_(inner.log())).sub_(ratio)
     return terms.type_as(value).add_(_factorial_rest(value))
 
 

@@ -102,7 +102,7 @@ class LKJCholesky(TensorDistribution):
         return ((sizes - ONE.like(sizes)) * log_squares).sum(-1) + normaliser
 
     def _rough_log_normaliser(self, concentration: Tensor) -> Tensor:
-        """`_log_normaliser` for float32. Its plain lgammas cancel from 1e8 on, where a power distribution takes over."""
+        """`_log_normaliser` for float32. Its plain lgammas cancel from 1e8 on, where a power law takes over."""
         size, capped = self.matrix_size, concentration.clamp_max(1e8)
         logs = self._sizes(capped, 0).lgamma()
         growth = (concentration / (capped * math.pi)).log()
