@@ -17,7 +17,7 @@ def divergence_by_bounds(
 
     Elsewhere it is `nested(below, above)`: q's interval reaches that many widths of p's beyond it.
     """
-    if _share(p, q, "low") and _share(p, q, "high"):
+    if share_bounds(p, q):
         return on_equal
     low, high, outer_low, outer_high = (getattr(d, name) for d in (p, q) for name in ("low", "high"))
     below, above = (low - outer_low) / (high - low), (outer_high - high) / (high - low)
@@ -25,6 +25,6 @@ def divergence_by_bounds(
     return divergence.masked_fill((below < 0) | (above < 0), math.inf)
 
 
-def _share(p: TensorDistribution, q: TensorDistribution, name: str) -> bool:
-    both_default = name not in p._data and name not in q._data
-    return both_default or known_equal(getattr(p, name), getattr(q, name))
+def share_bounds(p: TensorDistribution, q: TensorDistribution) -> bool:
+    given = [name for name in ("low", "high") if name in p._data or name in q._data]
+    return all(known_equal(getattr(p, name), getattr(q, name)) for name in given)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh, logsigmoid
 
+from containers import needs_gradient
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant, safe_log
 from tensordist._kernels.gamma_forms import SERIES_START
 from tensordist._kernels.log_probabilities import log_complement, weighted_log
@@ -87,7 +88,12 @@ def log_prob_of_wait(
 
 def _outcome_logs(given: Tensor, is_logit: bool) -> tuple[Tensor, Tensor]:
     given = given.double()
-    return (logsigmoid(given), logsigmoid(-given)) if is_logit else (safe_log(given), log_complement(given))
+    if not is_logit:
+        return safe_log(given), log_complement(given)
+    if needs_gradient(given):
+        return logsigmoid(given), logsigmoid(-given)
+    shared = given.abs().neg_().exp_().log1p_()  # The two share their slow part, but it has a kink at 0.
+    return given.clamp_max(0).sub_(shared), given.clamp_min(0).add_(shared).neg_()
 
 
 @uses_float64

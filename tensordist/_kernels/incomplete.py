@@ -186,7 +186,7 @@ def log_beta_tail(a: Tensor, b: Tensor, x: Tensor, y: Tensor, *, upper: bool) ->
     """log I_x(a, b), or the log of its complement, of float64 tensors with y = 1 - x."""
     is_mirrored = y < x
     nearer = torch.where(is_mirrored, y, x)
-    return _log_beta_tail(a, b, nearer, safe_log(nearer), is_mirrored, upper)
+    return _log_beta_tail(a, b, nearer, safe_log(torch.where(nearer > 0, nearer, 0.0)), is_mirrored, upper)
 
 
 def log_beta_tail_at_logit(a: Tensor, b: Tensor, logit: Tensor, *, upper: bool) -> Tensor:

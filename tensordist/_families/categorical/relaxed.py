@@ -49,7 +49,8 @@ class _Concrete(CategoricalBase):
         rank = getattr(logits if probs is None else probs, "ndim", None)
         if isinstance(temperature, Tensor) and temperature.ndim == rank and temperature.shape[-1:] == (1,):
             temperature = temperature.squeeze(-1)
-        CategoricalBase.__init__(self, temperature, probs, logits, validate_args, **options)
+        given: tuple[Any, ...] = temperature, probs, logits, validate_args
+        CategoricalBase.__init__(self, *given, **options)
 
     def _family_event_shape(self) -> Size:
         return self._table.shape[-1:]

@@ -7,7 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, finite, parameter
-from tensordist._families._interval import divergence_by_bounds
+from tensordist._families._interval import divergence_by_bounds, share_bounds
 from tensordist._families.gamma_beta.beta import Beta
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
@@ -115,8 +115,13 @@ class ScaledBeta(TensorDistribution):
 
 
 @register_kl(ScaledBeta, ScaledBeta)
-@in_float64
 def _scaled_beta_scaled_beta(p: ScaledBeta, q: ScaledBeta) -> Tensor:
+    # Copies in float64 would no longer show that the bounds are shared.
+    return kl_divergence(p._unit(), q._unit()) if share_bounds(p, q) else _nested_divergence(p, q)
+
+
+@in_float64
+def _nested_divergence(p: ScaledBeta, q: ScaledBeta) -> Tensor:
     own, other = p._unit(), q._unit()
     sizes = own.concentration1, own.concentration0, other.concentration1, other.concentration0
     return divergence_by_bounds(
