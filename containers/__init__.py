@@ -14,7 +14,7 @@ from containers.checks import (
 from containers.container import TensorContainer, expose_to_ddp
 from containers.files import load, save
 from containers.joining import cat, stack
-from containers.modes import is_readable, is_traced, needs_gradient
+from containers.modes import in_forward_mode, is_readable, is_traced, needs_gradient
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.non_tensor import NonTensorData, unpack
 from containers.sequences import NestedBatch, TensorSet, pad, pad_sequence, stack_nt
@@ -55,6 +55,7 @@ __all__ = [
     "describe",
     "expose_to_ddp",
     "find_container",
+    "in_forward_mode",
     "is_ours",
     "is_readable",
     "is_traced",

@@ -18,6 +18,11 @@ def is_readable(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+def in_forward_mode() -> bool:
+    """Whether tensors may carry tangents, which `requires_grad` does not show and `no_grad` does not stop."""
+    return forward_ad._current_level >= 0
+
+
 def needs_gradient(tensor: Tensor) -> bool:
     """Whether derivatives may flow through it, in either direction. A traced tensor does not say."""
-    return (tensor.requires_grad and torch.is_grad_enabled()) or is_traced() or forward_ad._current_level >= 0
+    return (tensor.requires_grad and torch.is_grad_enabled()) or is_traced() or in_forward_mode()

@@ -1,59 +1,57 @@
 """Bounded memory for elementwise functions that spread each element over quadrature nodes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from containers import in_forward_mode, is_traced
+
 _CHUNK = 4096
 
 
 def in_chunks(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-    """`function(*arguments)` for an elementwise function, a few thousand elements at a time.
-
-    Autograd would keep kilobytes per element, so the backward pass computes each chunk again instead.
-    """
+    """`function(*arguments)` for an elementwise function, a few thousand elements at a time."""
     # A compiler fuses the nodes away, and a branch on the size would cost it a recompile.
     if torch.compiler.is_compiling():
         return function(*arguments)
     broadcast = torch.broadcast_tensors(*arguments)
     if broadcast[0].numel() <= _CHUNK:
         return function(*arguments)
-    flat = (argument.reshape(-1) for argument in broadcast)
-    result: Tensor = _Chunked.apply(function, *flat)  # type: ignore[no-untyped-call]
-    return result.view(broadcast[0].shape)
+    chunks = zip(*(argument.reshape(-1).split(_CHUNK) for argument in broadcast), strict=True)
+    return torch.cat([recomputed(function, *chunk) for chunk in chunks]).view(broadcast[0].shape)
 
 
-def _chunks(arguments: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:
-    return zip(*(argument.split(_CHUNK) for argument in arguments), strict=True)
+def recomputed(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+    """`function(*arguments)`, which the backward pass computes again: autograd would keep kilobytes per element.
+
+    Every tensor that needs a gradient must be among the arguments.
+    """
+    # Forward mode keeps nothing, and `torch.func.grad` would keep the graph of the second computation too.
+    if is_traced() or in_forward_mode():
+        return function(*arguments)
+    return _Recomputed.apply(function, *arguments)  # type: ignore[no-untyped-call, no-any-return]
 
 
-def _pull_back(function: Callable[..., Tensor], arguments: Sequence[Tensor], grad: Tensor) -> list[Tensor]:
-    pieces = [
-        torch.func.vjp(function, *chunk)[1](chunk_grad) for chunk_grad, *chunk in _chunks([grad, *arguments])
-    ]
-    return [torch.cat(column) for column in zip(*pieces, strict=True)]
-
-
-class _Chunked(torch.autograd.Function):
-    generate_vmap_rule = True
+class _Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*arguments)
+        return function(*arguments)
 
     @staticmethod
-    def forward(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-        return torch.cat([function(*chunk) for chunk in _chunks(arguments)])
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.function = inputs[0]
-        ctx.save_for_backward(*inputs[1:])
-        ctx.save_for_forward(*inputs[1:])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_pull_back(ctx.function, ctx.saved_tensors, grad)
-
-    @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Tensor) -> Tensor:
-        partials = _pull_back(ctx.function, ctx.saved_tensors, torch.ones_like(ctx.saved_tensors[0]))
-        return torch.stack([p * t for p, t in zip(partials, tangents, strict=True)]).sum(0)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        wanted, builds_graph = ctx.needs_input_grad[1:], torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Aliases keep the derivatives partial when one argument was made from another.
+            aliases = [argument.view_as(argument) for argument in ctx.saved_tensors]
+            result = ctx.function(*aliases)
+        if not result.requires_grad:
+            return None, *[None] * len(wanted)
+        inputs = [alias for alias, is_wanted in zip(aliases, wanted, strict=True) if is_wanted]
+        found = iter(
+            torch.autograd.grad(result, inputs, gradient, create_graph=builds_graph, allow_unused=True)
+        )
+        return None, *[next(found) if is_wanted else None for is_wanted in wanted]

@@ -207,7 +207,12 @@ def table_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     raised_p = log_p.clamp_min(finite_q - (40 if log_q.dtype is torch.float64 else 20))
     log_ratio = finite_q - raised_p
     p, excess = _exp(raised_p), log_ratio.expm1() - log_ratio
-    divergence = (p.mul_(excess) if not needs_gradient(p) else p * excess).sum(-1)
+    terms = p.mul_(excess) if not needs_gradient(p) else p * excess
+    if needs_gradient(log_p):  # The slope of a rare class would cancel against q, or be lost to the raise.
+        own = log_p.clamp_min(_NEVER)
+        plain = torch.addcmul(_exp(finite_q), _exp(own), own - 1 - finite_q.clamp_min(_NEVER))
+        terms = torch.where(log_ratio > 1, plain, terms)
+    divergence = terms.sum(-1)
     largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
     return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
 

@@ -8,13 +8,12 @@ with gamma functions for coefficients. So one matrix product gives every copy at
 import functools
 import math
 import operator
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from tensordist._kernels.chunked import _Chunked, _pull_back
+from tensordist._kernels.chunked import recomputed
 from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.stirling import STIRLING_SERIES
 
@@ -37,19 +36,8 @@ def mean_logsumexp(shifts: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
     columns = (
         [scale.view(1, 1)] * len(blocks) if scale.numel() == 1 else scales[..., 0].reshape(-1, 1).split(rows)
     )
-    means = [_Rows.apply(function, *chunk) for chunk in zip(blocks, columns, strict=True)]  # type: ignore[no-untyped-call]
+    means = [recomputed(function, *chunk) for chunk in zip(blocks, columns, strict=True)]
     return torch.cat(means).view(shifts.shape[:-1])
-
-
-class _Rows(_Chunked):
-    """One chunk of a function that gives a number per row, computed again in the backward pass."""
-
-    @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Tensor) -> Tensor:
-        shifts, scale = ctx.saved_tensors
-        ones = torch.ones_like(shifts[:, 0])
-        by_shift, by_scale = _pull_back(ctx.function, (shifts, scale.expand(len(shifts), 1)), ones)
-        return (by_shift * tangents[0]).sum(-1) + (by_scale * tangents[1]).sum(-1)
 
 
 def _mean_logsumexp(reach: float, shifts: Tensor, scale: Tensor) -> Tensor:

@@ -56,5 +56,6 @@ def _legendre_tensors(order: int, dtype: torch.dtype, device: torch.device) -> t
 
 @functools.cache
 def _cached_legendre_tensors(order: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    with torch.inference_mode(False):
+    # A tensor made under `torch.func` belongs to that one call.
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
         return _legendre_tensors(order, dtype, device)
