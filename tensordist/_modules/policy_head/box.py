@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +14,65 @@ from torch.nn.functional import softplus
 
 from containers import Path
 from tensordist._core import TensorDistribution
+from tensordist._families.categorical import Categorical
+from tensordist._families.gamma_beta import ScaledBeta
 from tensordist._families.gaussian import Normal, TanhNormal, TruncatedNormal
 from tensordist._modules.policy_head.part import Part
 from tensordist._modules.policy_head.pinned_normal import PinnedNormal
+from tensordist._wrappers import MixtureSameFamily
 
 _LEAST_SCALE = 1e-3
 _SOFTPLUS_OF_THIS_IS_ONE = math.log(math.e - 1)
 # Environments write `finfo.max` and the like for "no bound". Squares of more than this overflow float32.
 _HUGE = 1e18
+_FAMILIES = ("auto", "tanh", "normal", "truncated", "beta")
+
+
+@dataclass(frozen=True)
+class BoxOptions:
+    family: str = "auto"
+    components: int = 1
+    initial_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.family not in _FAMILIES:
+            raise ValueError(
+                f"PolicyHead: box_family must be one of {_FAMILIES}, got {self.family!r}; "
+                "for a mixture of any of them, give mixture_components"
+            )
+        if operator.index(self.components) < 1:
+            raise ValueError(f"PolicyHead: mixture_components must be at least 1, got {self.components}")
+        if self.initial_scale is not None and not _LEAST_SCALE < self.initial_scale <= 1e4:
+            raise ValueError(
+                f"PolicyHead: initial_scale must be above {_LEAST_SCALE} and at most 10000, "
+                f"got {self.initial_scale}"
+            )
 
 
 class BoxPart(Part):
+    """Its outputs are the logits of a mixture's components if it is one, the locations, and then the spreads."""
+
+    options = BoxOptions()  # Pickles of the first release have none.
     low: Tensor
     high: Tensor
     centre: Tensor
     unit: Tensor
 
-    def __init__(self, space: Any, path: Path) -> None:
+    def __init__(self, space: Any, path: Path, options: BoxOptions) -> None:
         self.shape = tuple(map(int, space.shape))
-        super().__init__("Box", path, 2 * math.prod(self.shape))
+        count, size = int(options.components), math.prod(self.shape)
+        super().__init__("Box", path, 2 * count * size + (count if count > 1 and size else 0))
         self.space, self.is_whole = space, space.dtype.kind != "f"
+        self.options, self.spread_width = options, count * size
+
+    def initial_outputs(self) -> list[float]:
+        count, scale, spread = self.options.components, self.options.initial_scale, 0.0
+        if scale is not None:
+            excess = scale - _LEAST_SCALE
+            spread = excess + math.log(-math.expm1(-excess)) - _SOFTPLUS_OF_THIS_IS_ONE
+        # Components that started alike would get alike gradients, and stay so for long.
+        locs = [(2 * k + 1) / count - 1 for k in range(count) for _ in range(math.prod(self.shape))]
+        return [0.0] * (self.width - 2 * len(locs)) + locs + [spread] * len(locs)
 
     def place(self, dtype: torch.dtype, device: torch.device) -> None:
         """Round the space's bounds to `dtype`, and choose the family that suits them."""
@@ -46,6 +87,11 @@ class BoxPart(Part):
         self.is_unit_box = bool(((low == -1) & (high == 1)).all())
         self.has_pins, self.is_bounded = bool((low == high).any()), bool(bounded.all())
         self.is_unbounded = not (has_low | has_high).any()
+        if self.options.family in ("tanh", "beta") and (self.has_pins or not self.is_bounded):
+            raise ValueError(
+                f"{self.name} needs finite bounds with low < high in every element for "
+                f"box_family={self.options.family!r}; 'auto', 'normal' and 'truncated' take any Box"
+            )
 
     def _wide_bounds(self, largest: float) -> tuple[Tensor, Tensor]:
         space = self.space
@@ -61,17 +107,31 @@ class BoxPart(Part):
     def forward(self, outputs: Tensor, mask: Any) -> TensorDistribution:
         if mask is not None:
             raise ValueError(f"{self.name} cannot be masked; its mask must be None")
-        loc, spread = (half.reshape(outputs.shape[:-1] + self.shape) for half in outputs.chunk(2, -1))
+        count = self.options.components
+        if count == 1:
+            return self._distribution(outputs, outputs.shape[:-1])
+        parts = self._distribution(outputs[..., count:], (*outputs.shape[:-1], count))
+        return MixtureSameFamily(Categorical(logits=outputs[..., :count]), parts)
+
+    def _distribution(self, outputs: Tensor, batch: tuple[int, ...]) -> TensorDistribution:
+        loc, spread = (half.reshape((*batch, *self.shape)) for half in outputs.chunk(2, -1))
         scale, rank = softplus(spread + _SOFTPLUS_OF_THIS_IS_ONE) + _LEAST_SCALE, len(self.shape)
-        if self.is_unit_box:
-            return TanhNormal(loc, scale, event_dims=rank)
-        if self.is_bounded and not self.has_pins:
+        family = self.options.family
+        if family == "beta":
+            # The mode is the stretched tanh(loc), and a small scale is the standard deviation at the centre.
+            ones, zeros = (1 + (side * loc).sigmoid() / scale.square() for side in (2, -2))
+            return ScaledBeta(ones, zeros, self.low, self.high, event_dims=rank)
+        if family in ("auto", "tanh") and self.is_bounded and not self.has_pins:
+            if self.is_unit_box:
+                return TanhNormal(loc, scale, event_dims=rank)
             return TanhNormal(loc, scale, self.low, self.high, event_dims=rank)
         if self.is_unbounded:
             return Normal(loc, scale, event_dims=rank)
         loc, scale = torch.addcmul(self.centre, self.unit, loc), self.unit * scale
-        family = PinnedNormal if self.has_pins else TruncatedNormal
-        return family(loc, scale, self.low, self.high, event_dims=rank)
+        if family == "normal":
+            return Normal(loc, scale, event_dims=rank)
+        truncated = PinnedNormal if self.has_pins else TruncatedNormal
+        return truncated(loc, scale, self.low, self.high, event_dims=rank)
 
     def to_space(self, action: Any) -> Any:
         array, _ = self.read(action, self.shape)

@@ -22,6 +22,10 @@ class _Nested(Part):
         if len(set(self.names)) != len(self.names):
             raise ValueError(f"{self.name} has keys that are equal as strings: {self.space_keys}")
 
+    def leaves(self, path: Path = ()) -> dict[Path, Part]:
+        members: Any = zip(self.names, self.parts, strict=True)
+        return {place: leaf for name, part in members for place, leaf in part.leaves((*path, name)).items()}
+
     def _table(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, (Mapping, TensorDict)):
             raise TypeError(f"{self.name} takes the entries {self.space_keys}, got a {type(value).__name__}")

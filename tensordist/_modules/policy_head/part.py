@@ -14,10 +14,20 @@ from containers import Path, describe, is_readable
 class Part(nn.Module):
     """Called with `width` outputs of the head's layer and a mask, it gives one space's distribution."""
 
+    spread_width = 0  # How many of its last outputs set a scale.
+
     def __init__(self, kind: str, path: Path, width: int) -> None:
         super().__init__()
         self.name = f"PolicyHead: the {kind}" + (f" at {describe(path)}" if path else "")
         self.width = width
+
+    def leaves(self, path: Path = ()) -> dict[Path, Part]:
+        """The parts that hold no others, in the order of their outputs."""
+        return {path: self}
+
+    def initial_outputs(self) -> list[float]:
+        """Those of a new head, for a part that holds no others."""
+        return [0.0] * self.width
 
     def to_space(self, action: Any) -> Any:
         raise NotImplementedError
