@@ -18,6 +18,7 @@ SHARED_KEYWORDS = {"validate_args", "device", "shape", "event_dims", "options"}
 WRAPPERS_KL = {
     tensordist.Independent: "its base's partners",
     tensordist.Joint: "Joint, part by part",
+    tensordist.Masked: "its base's partners, on either side",
     tensordist.MixtureSameFamily: "",
     tensordist.TransformedDistribution: "TransformedDistribution, with equal transforms",
 }
@@ -79,7 +80,8 @@ def mark(family, method, instances):
 def kl_partners(family):
     if family in WRAPPERS_KL:
         return WRAPPERS_KL[family]
-    return ", ".join(other.__name__ for other in families() if tensordist.has_kl(family, other))
+    others = [other for other in families() if other not in WRAPPERS_KL]
+    return ", ".join(other.__name__ for other in others if tensordist.has_kl(family, other))
 
 
 def render():

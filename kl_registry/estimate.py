@@ -19,6 +19,7 @@ def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | N
         raise ValueError(f"num_samples must be a positive integer, got {num_samples!r}")
     check_comparable(p, q)
     p, q = simplified(p), simplified(q)
+    p, q = _restricted(p, by=q), _restricted(q, by=p)
     if generator is not None and not isinstance(p, Operand):
         raise TypeError(f"{type(p).__name__} cannot sample from a generator")
     if isinstance(p, Operand) and (terms := p._kl_terms(q)):
@@ -35,6 +36,10 @@ def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | N
     if not pathwise and log_p.requires_grad:
         log_ratio = log_ratio + _centred(log_ratio.detach()) * (log_p - log_p.detach())
     return log_ratio.mean(0)
+
+
+def _restricted(d: Any, by: Any) -> Any:
+    return by._restricted(d) if isinstance(by, Operand) else d
 
 
 def _centred(log_ratio: Tensor) -> Tensor:

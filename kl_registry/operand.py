@@ -30,6 +30,10 @@ class Operand:
         """Other pairs whose divergences add up to this one's, and are easier to estimate."""
         return None
 
+    def _restricted(self, other: Any) -> Any:
+        """`other`, less the rows that this one leaves out of a divergence."""
+        return other
+
     def _why_no_kl(self, other: Any) -> str:
         """What to add to the error, where the two types do not tell the cause."""
         return ""

@@ -130,7 +130,7 @@ from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodu
 from tensordist._modules.distribution_module import DistributionModule
 from tensordist._modules.policy_head import PolicyHead
 from tensordist._transforms import TensorTransform
-from tensordist._wrappers import Independent, Joint, MixtureSameFamily, TransformedDistribution
+from tensordist._wrappers import Independent, Joint, Masked, MixtureSameFamily, TransformedDistribution
 
 if TYPE_CHECKING:
     from tensordist import tensor_distribution as tensor_distribution
@@ -191,6 +191,7 @@ __all__ = [
     "LogitRelaxedBernoulli",
     "LowRankMultivariateNormal",
     "LowerCholeskyTransform",
+    "Masked",
     "MismatchError",
     "MixtureSameFamily",
     "MultiCategorical",

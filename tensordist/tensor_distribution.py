@@ -34,6 +34,7 @@ TensorLogistic = tensordist.Logistic
 TensorLogisticNormal = tensordist.LogisticNormal
 TensorLogitRelaxedBernoulli = tensordist.LogitRelaxedBernoulli
 TensorLowRankMultivariateNormal = tensordist.LowRankMultivariateNormal
+TensorMasked = tensordist.Masked
 TensorMixtureSameFamily = tensordist.MixtureSameFamily
 TensorMultiCategorical = tensordist.MultiCategorical
 TensorMultinomial = tensordist.Multinomial

@@ -13,7 +13,7 @@ from typing_extensions import Self
 from containers import Path, TensorFn
 from kl_registry import RULES, Rule, has_kl, kl_divergence, simplified
 from tensordist._core.distribution import TensorDistribution
-from tensordist._core.evaluation import sum_last
+from tensordist._core.evaluation import log_prob_anywhere, sum_last
 from tensordist._core.shared import Shared
 
 
@@ -104,7 +104,11 @@ class Foreign(HoldsForeign):
         return self._sample_with("rsample", shape, generator)
 
     def log_prob(self, value: Any) -> Tensor:
-        return sum_last(self._log_prob(value), self._event_dims)
+        # Turning our validation off does not reach the held object's, so that gets only values that it takes.
+        is_free = self._validate is False and isinstance(value, Tensor)
+        return sum_last(
+            log_prob_anywhere(self, value) if is_free else self._log_prob(value), self._event_dims
+        )
 
     def _log_prob(self, value: Tensor) -> Any:
         return self.held.log_prob(value)

@@ -20,7 +20,8 @@ from tensordist._families.elementary import Logistic
 from tensordist._families.gamma_beta import InverseGamma, StudentT
 from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
-from tensordist._wrappers import Independent, Joint, TransformedDistribution
+from tensordist._wrappers import Independent, TransformedDistribution
+from tensordist._wrappers.values import draws_records
 
 # Pyro tells these by `isinstance`, to turn marginals into logits and for StudentTReparam.
 _PASSES_FOR = {Bernoulli: pyro.distributions.Bernoulli, StudentT: pyro.distributions.StudentT}
@@ -193,9 +194,10 @@ def _adapt(distribution: TensorDistribution) -> Adapter:
 def to_pyro(distribution: TensorDistribution) -> Any:
     while isinstance(distribution, Independent):
         distribution = distribution._unwrapped()
-    if isinstance(distribution, Joint):
+    if draws_records(distribution):
         raise TypeError(
-            "a Joint draws TensorDicts, and a Pyro site holds one tensor; give each part a site: "
+            f"this {type(distribution).__name__} draws TensorDicts, and a Pyro site holds one tensor; "
+            "give each part a site: "
             "{name: pyro.sample(name, part.to_pyro()) for name, part in joint.items()}"
         )
     dims = distribution.event_dims

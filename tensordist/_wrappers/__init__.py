@@ -3,7 +3,8 @@
 from tensordist._wrappers import transformed_kl  # noqa: F401 (it registers its rule)
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import Joint
+from tensordist._wrappers.masked import Masked
 from tensordist._wrappers.mixture import MixtureSameFamily
 from tensordist._wrappers.transformed import TransformedDistribution
 
-__all__ = ["Independent", "Joint", "MixtureSameFamily", "TransformedDistribution"]
+__all__ = ["Independent", "Joint", "Masked", "MixtureSameFamily", "TransformedDistribution"]

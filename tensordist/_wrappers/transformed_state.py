@@ -30,7 +30,8 @@ from tensordist._transforms.storage import (
     without_caches,
 )
 from tensordist._wrappers.independent import Independent
-from tensordist._wrappers.joint import Joint
+from tensordist._wrappers.masked import Masked
+from tensordist._wrappers.values import draws_records, without_independent
 
 _NAME = "TransformedDistribution"
 
@@ -191,8 +192,12 @@ def _fitted(
     base: TensorDistribution, chain: list[Transform]
 ) -> tuple[TensorDistribution, tuple[int, ...] | None]:
     """The base with the batch and event that the chain needs, and the new event shape if it is another."""
-    if isinstance(base, Joint):
-        raise TypeError(f"{_NAME} cannot transform a Joint; transform its parts")
+    if draws_records(base):
+        raise TypeError(
+            f"{_NAME} cannot transform a Joint or anything that draws TensorDicts; transform its parts"
+        )
+    if isinstance(without_independent(base), Masked):
+        raise TypeError(f"{_NAME} would add a Jacobian to the rows that a Masked leaves out; mask the result")
     event, rank = base.event_shape, 0
     for transform in reversed(chain):
         needs = transform.domain.event_dim

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 from containers import Node
 from tensordist._core import TensorDistribution
+from tensordist._wrappers import Masked
 from tensordist.testing._measure import Measure, measure_of
 from tensordist.testing._report import Broken, NotApplicable
 
@@ -31,8 +32,10 @@ def unvalidated(d: Any) -> Any:
 
 
 def elementwise(d: Any) -> Any:
-    """With `event_dims` and `Independent` undone, which only sum the family's own answers."""
+    """With `event_dims`, `Independent` and `Masked` undone, which only sum the family's own answers."""
     d = d._unwrapped()
+    if isinstance(d, Masked):
+        return elementwise(d._base)
     return d.to_event(-d.event_dims) if d.event_dims else d
 
 

@@ -19,11 +19,16 @@ dist, poutine = pyro.distributions, pyro.poutine
 pytestmark = pytest.mark.filterwarnings("error:Ambiguous kl_divergence")
 
 WITHOUT_BIJECTION = ("ClampedNormal", "Delta", "ExpRelaxedCategorical", "SoftBernoulli", "Wishart")
-CASES = [case for case in ORDINARY if not case.name.startswith("Joint")]
+CASES = [case for case in ORDINARY if isinstance(case.build().sample(), torch.Tensor)]
 
 
 def cases(condition=lambda d: True):
     return pytest.mark.parametrize("case", [case for case in CASES if condition(case.build())], ids=str)
+
+
+def lacks_bijection(d):
+    has_atoms = not d.support.is_discrete and (not d._has_density or bool(getattr(d.support, "atoms", ())))
+    return has_atoms or type(d).__name__ in WITHOUT_BIJECTION
 
 
 def has_pyro_twin(d):
@@ -126,7 +131,7 @@ def test_the_kl_is_analytic_whichever_side_is_pyros(case):
         assert_close(kl_divergence(p.to_pyro().to_event(), td.Independent(other(q), p.ndim)), expected.sum())
 
 
-@cases(lambda d: not d.support.is_discrete and type(d).__name__ not in WITHOUT_BIJECTION)
+@cases(lambda d: not d.support.is_discrete and not lacks_bijection(d))
 def test_a_continuous_support_has_a_bijection(case):
     d = case.build()
     onto = biject_to(d.to_pyro().support)
@@ -135,7 +140,7 @@ def test_a_continuous_support_has_a_bijection(case):
     assert d.log_prob(onto(torch.randn_like(onto.inv(value)))).isfinite().all()
 
 
-@cases(lambda d: type(d).__name__ in WITHOUT_BIJECTION)
+@cases(lacks_bijection)
 def test_the_other_supports_refuse_a_bijection(case):
     with pytest.raises(NotImplementedError):
         biject_to(case.build().to_pyro().support)

@@ -1,0 +1,75 @@
+"""What a wrapper asks of any component about a value, which is a tensor or a record of named ones.
+
+A wrapper whose support cannot answer has its own `_in_support(value)` or `_count_atoms(value)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensordist._core import TensorDistribution, sum_last
+from tensordist._core.support import innermost, satisfies
+from tensordist._core.validation import check_event_shape, refusal
+from tensordist._wrappers.independent import Independent
+
+
+def without_independent(d: TensorDistribution) -> TensorDistribution:
+    while isinstance(d, Independent):
+        d = d._unwrapped()
+    return d
+
+
+def draws_records(d: TensorDistribution) -> bool:
+    """Whether its samples are TensorDicts."""
+    return hasattr(d, "_entries") or any(draws_records(part) for part in d._components())
+
+
+def in_support(d: Any, value: Any) -> Tensor:
+    """For each row, whether validation would accept the value."""
+    d = without_independent(d)
+    if hasattr(d, "_in_support"):
+        inside: Tensor = d._in_support(value)
+        return inside.flatten(-d._event_dims).all(-1) if d._event_dims else inside
+    value = as_value(d, value)
+    if d.support is None:
+        return torch.ones(d._shape, dtype=torch.bool, device=value.device)
+    return torch.broadcast_tensors(satisfies(d.support, value), value.new_ones(()).expand(d._shape))[0]  # type: ignore[no-any-return]
+
+
+def as_value(d: TensorDistribution, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    like = d._reference()
+    return torch.tensor(value, dtype=torch.promote_types(like.dtype, torch.float32), device=like.device)
+
+
+def check_in_support(d: Any, value: Tensor) -> None:
+    """Validate a tensor by the wrapper's own `_in_support`."""
+    check_event_shape(d, value)
+    inside = d._in_support(value)
+    if not inside.all():
+        values = value.expand(inside.shape + d._family_event_shape())
+        raise refusal(type(d).__name__, f"a value within the support {innermost(d.support)}", inside, values)
+
+
+def count_atoms(d: Any, value: Any) -> Tensor | int:
+    """For how many elements of the value `log_prob` is a log mass, and not a log density."""
+    d = without_independent(d)
+    support = innermost(d.support)
+    if hasattr(d, "_count_atoms"):
+        count = d._count_atoms(value)
+        if isinstance(count, Tensor):
+            return sum_last(count, d._event_dims)
+        return count * d._full_shape[len(d._shape) :].numel()  # type: ignore[no-any-return]
+    if not d._has_density or getattr(support, "is_discrete", False):
+        return d.event_shape.numel()  # type: ignore[no-any-return]
+    if not getattr(support, "atoms", ()):
+        return 0
+    value = as_value(d, value)
+    on_atom = functools.reduce(operator.or_, [value == atom for atom in support.atoms])
+    return sum_last(on_atom.long(), len(d.event_shape))
