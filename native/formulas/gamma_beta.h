@@ -1,0 +1,72 @@
+// Log-densities of the distributions built from gamma variables. Each is written around r, a gamma variable
+// over its mean, so that no term is much larger than the result.
+#pragma once
+
+#include "loops/rowwise.h"
+#include "math/incomplete.h"
+
+namespace tensordist {
+namespace {
+
+// The log-density of a gamma variable at x > 0, less `log_peak(a)`.
+auto gamma_log_density_less_peak(const auto& a, const auto& inverse_mean, const auto& x) {
+    const auto ratio = x * inverse_mean;
+    const Where is_known = is_moderate(a) & is_between(inverse_mean, 1e-200, 1e200) & is_between(ratio, 1e-307, 1e200);
+    return only_where(is_known, (a - 1.0) * log(ratio) - a * (ratio - 1.0) + log(inverse_mean));
+}
+
+struct GammaLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrr";
+
+    static auto evaluate(auto a, auto rate, auto x) {
+        return gamma_log_density_less_peak(a, rate / a, x) + log_peak(a);
+    }
+};
+
+struct BetaLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrr";
+    static constexpr int kNanoseconds = 25;
+
+    static auto evaluate(auto a, auto b, auto x) {
+        const auto total = a + b;
+        return gamma_log_density_less_peak(a, total / a, x) + gamma_log_density_less_peak(b, total / b, 1.0 - x) +
+               log_beta_peak(a, b);
+    }
+};
+
+struct DirichletLogProb : Rowwise {
+    static constexpr const char* kInputs = "RR";
+    static constexpr int kScratchTables = 2;
+
+    static auto term(const Rows<double>& rows, Index k, const auto& a, const auto& x, const auto& total) {
+        const Where is_padding = rows.class_at(k) >= double(rows.classes());
+        return select(is_padding, 0.0, gamma_log_density_less_peak(a, total / a, x) + log_peak(a));
+    }
+
+    static void forward(Rows<double>& rows) {
+        const Doubles *a = rows.read_table(0, 0), *x = rows.read_table(1, 0);
+        const Doubles total = rows.sum([&](Index k) { return a[k]; });
+        // A point that may be off the simplex is for the torch formula to judge.
+        const Where is_inside = magnitude(rows.sum([&](Index k) { return x[k]; }) - 1) < 7e-7;
+        const Doubles terms = rows.sum([&](Index k) { return term(rows, k, a[k], x[k], total); });
+        rows.write(0, only_where(is_inside, terms - log_peak(total)));
+    }
+
+    static void backward(Rows<double>& rows) {
+        Doubles *a = rows.read_table(0, 0), *x = rows.read_table(1, 0);
+        const auto total = variable<2>(rows.sum([&](Index k) { return a[k]; }));
+        const Doubles gradient = rows.read(2);
+        const Doubles by_total = rows.sum([&](Index k) {
+            const auto slopes = tangent(term(rows, k, variable<0>(a[k]), variable<1>(x[k]), total));
+            a[k] = slopes[0];
+            x[k] = slopes[1] * gradient;
+            return slopes[2];
+        }) - tangent(log_peak(total))[2];
+        for (Index k = 0; k < rows.steps(); ++k) a[k] = (a[k] + by_total) * gradient;
+        rows.write_table(0, a);
+        rows.write_table(1, x);
+    }
+};
+
+}  // namespace
+}  // namespace tensordist

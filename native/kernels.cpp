@@ -1,0 +1,69 @@
+// The list of kernels. This file is compiled once for each instruction set, with KERNELS as the list's name.
+#include "formulas/categorical.h"
+#include "formulas/checks.h"
+#include "formulas/counts.h"
+#include "formulas/gamma_beta.h"
+#include "formulas/normal.h"
+#include "formulas/special.h"
+#include "formulas/student_t.h"
+#include "formulas/tanh_normal.h"
+
+namespace tensordist {
+namespace {
+
+template <class Formula, class Real>
+constexpr Routines routines() {
+    using Loops = typename Formula::template Loops<Formula, Real>;
+    if constexpr (sizeof(Real) == 4 && !Formula::kHasFloat32) {
+        return {};
+    } else if constexpr (length(Formula::kOutputs) == 0 || Formula::kDifferentiable == 0) {
+        return {Loops::forward, nullptr};
+    } else {
+        return {Loops::forward, Loops::backward};
+    }
+}
+
+template <class Formula>
+constexpr Kernel kernel(const char* name) {
+    static_assert(length(Formula::kInputs) + length(Formula::kOutputs) <= kMostOperands);
+    return {name,
+            Formula::kInputs,
+            Formula::kOutputs,
+            Formula::kDifferentiable,
+            Formula::kNanoseconds,
+            Formula::kScratchTables,
+            routines<Formula, float>(),
+            routines<Formula, double>()};
+}
+
+}  // namespace
+
+// Each has the name and the arguments of the torch formula that it stands in for.
+constinit const Kernel KERNELS[] = {
+    kernel<IsWithin>("is_within"),
+    kernel<AreLogits>("are_logits"),
+    kernel<NormalLogProb>("normal_log_prob"),
+    kernel<NormalEntropy>("normal_entropy"),
+    kernel<NormalDivergence>("normal_divergence"),
+    kernel<TanhNormalSampleAndLogProb>("tanh_normal_sample_and_log_prob"),
+    kernel<TanhNormalLogProb>("tanh_normal_log_prob"),
+    kernel<TanhNormalEntropy>("tanh_normal_entropy"),
+    kernel<CategoricalLogProb>("categorical_log_prob"),
+    kernel<CategoricalEntropy>("categorical_entropy"),
+    kernel<CategoricalDivergence>("categorical_divergence"),
+    kernel<GammaLogProb>("gamma_log_prob"),
+    kernel<BetaLogProb>("beta_log_prob"),
+    kernel<DirichletLogProb>("dirichlet_log_prob"),
+    kernel<StudentTLogProb>("student_t_log_prob"),
+    kernel<PoissonLogProb>("poisson_log_prob"),
+    kernel<BinomialLogProb>("binomial_log_prob"),
+    kernel<NegativeBinomialLogProb>("negative_binomial_log_prob"),
+    kernel<LogGammaTail>("log_gamma_tail"),
+    kernel<LogBetaTail>("log_beta_tail"),
+    kernel<LogBetaTailAtLogit>("log_beta_tail_at_logit"),
+    kernel<GammaQuantileLogRatio>("gamma_quantile_log_ratio"),
+    kernel<BetaQuantileLogit>("beta_quantile_logit"),
+    {},
+};
+
+}  // namespace tensordist
