@@ -1,6 +1,8 @@
 // The list of kernels. This file is compiled once for each instruction set, with KERNELS as the list's name.
 #include "formulas/categorical.h"
 #include "formulas/checks.h"
+#include "formulas/count_entropies.h"
+#include "formulas/count_tails.h"
 #include "formulas/counts.h"
 #include "formulas/gamma_beta.h"
 #include "formulas/normal.h"
@@ -58,6 +60,21 @@ constinit const Kernel KERNELS[] = {
     kernel<PoissonLogProb>("poisson_log_prob"),
     kernel<BinomialLogProb>("binomial_log_prob"),
     kernel<NegativeBinomialLogProb>("negative_binomial_log_prob"),
+    kernel<GammaTail>("gamma_tail"),
+    kernel<GammaQuantile>("gamma_icdf"),
+    kernel<BetaTail>("beta_tail"),
+    kernel<BetaQuantile>("beta_icdf"),
+    kernel<StudentTTail>("student_t_tail"),
+    kernel<StudentTQuantile>("student_t_icdf"),
+    kernel<PoissonTail>("poisson_tail"),
+    kernel<PoissonQuantile>("poisson_icdf"),
+    kernel<PoissonEntropy>("poisson_entropy"),
+    kernel<BinomialTail>("binomial_tail"),
+    kernel<BinomialQuantile>("binomial_icdf"),
+    kernel<BinomialEntropy>("binomial_entropy"),
+    kernel<NegativeBinomialTail>("negative_binomial_tail"),
+    kernel<NegativeBinomialQuantile>("negative_binomial_icdf"),
+    kernel<NegativeBinomialEntropy>("negative_binomial_entropy"),
     kernel<LogGammaTail>("log_gamma_tail"),
     kernel<LogBetaTail>("log_beta_tail"),
     kernel<LogBetaTailAtLogit>("log_beta_tail_at_logit"),

@@ -1,9 +1,9 @@
-// Log-densities of the distributions built from gamma variables. Each is written around r, a gamma variable
+// The distributions built from gamma variables. Each log-density is written around r, a gamma variable
 // over its mean, so that no term is much larger than the result.
 #pragma once
 
+#include "formulas/tails.h"
 #include "loops/rowwise.h"
-#include "math/incomplete.h"
 
 namespace tensordist {
 namespace {
@@ -30,7 +30,7 @@ struct BetaLogProb : Elementwise {
     static auto evaluate(auto a, auto b, auto x) {
         const auto total = a + b;
         return gamma_log_density_less_peak(a, total / a, x) + gamma_log_density_less_peak(b, total / b, 1.0 - x) +
-               log_beta_peak(a, b);
+               (log_peak(a) + log_peak(b) - log_peak(total));
     }
 };
 
@@ -65,6 +65,45 @@ struct DirichletLogProb : Rowwise {
         for (Index k = 0; k < rows.steps(); ++k) a[k] = (a[k] + by_total) * gradient;
         rows.write_table(0, a);
         rows.write_table(1, x);
+    }
+};
+
+struct GammaTail : TailFunction {
+    static constexpr const char* kInputs = "rrraaa";
+    static constexpr unsigned kDifferentiable = 0b111;
+
+    static auto evaluate(auto a, auto rate, auto x, Doubles upper, Doubles is_log, Doubles) {
+        const auto scaled = x * rate;
+        const auto log_tail = only_where(value(scaled) > 1e-300, log_gamma_tail(a, scaled, upper != 0));
+        return tail_as_asked(with_ends(log_tail, value(x) <= 0, value(x) == kInfinity, upper), is_log);
+    }
+};
+
+struct GammaQuantile : QuantileFunction {
+    static constexpr const char* kInputs = "rrra";
+    static constexpr unsigned kDifferentiable = 0b111;
+
+    static auto evaluate(auto a, auto rate, auto level, Doubles) {
+        return a * exp(gamma_quantile_log_ratio(a, level, nowhere())) / rate;
+    }
+};
+
+struct BetaTail : TailFunction {
+    static constexpr const char* kInputs = "rrraaa";
+    static constexpr unsigned kDifferentiable = 0b111;
+
+    static auto evaluate(auto a, auto b, auto x, Doubles upper, Doubles is_log, Doubles) {
+        const auto log_tail = log_beta_tail(a, b, x, 1.0 - x, upper != 0);
+        return tail_as_asked(with_ends(log_tail, value(x) <= 0, value(x) >= 1, upper), is_log);
+    }
+};
+
+struct BetaQuantile : QuantileFunction {
+    static constexpr const char* kInputs = "rrra";
+    static constexpr unsigned kDifferentiable = 0b111;
+
+    static auto evaluate(auto a, auto b, auto level, Doubles) {
+        return outcomes_of_logit(beta_quantile_logit(a, b, level, nowhere())).success;
     }
 };
 

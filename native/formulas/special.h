@@ -1,19 +1,10 @@
 // The incomplete gamma and beta functions and their inverses.
 #pragma once
 
-#include "loops/elementwise.h"
-#include "math/incomplete_inverse.h"
+#include "formulas/tails.h"
 
 namespace tensordist {
 namespace {
-
-struct TailFunction : Elementwise {
-    static constexpr int kNanoseconds = 60;
-};
-
-struct QuantileFunction : Elementwise {
-    static constexpr int kNanoseconds = 200;
-};
 
 struct LogGammaTail : TailFunction {
     static constexpr const char* kInputs = "rra";

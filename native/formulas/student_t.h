@@ -1,7 +1,6 @@
 #pragma once
 
-#include "loops/elementwise.h"
-#include "math/incomplete_inverse.h"
+#include "formulas/tails.h"
 
 namespace tensordist {
 namespace {
@@ -33,9 +32,49 @@ struct StudentTLogProb : Elementwise {
     static constexpr const char* kInputs = "rrrr";
 
     static auto evaluate(auto df, auto loc, auto scale, auto x) {
-        const auto h = half_df(df), z = (x - loc) / scale;
+        const auto h = half_df(df);
+        const auto z = (x - loc) / scale;
         const auto log_prob = log_student_peak(h) - log(scale) - (h + 0.5) * log1p(square(z) / (2.0 * h));
         return only_where(is_moderate(h) & is_between(z, -1e100, 1e100), log_prob);
+    }
+};
+
+// The beta form goes through log|z|, which has no gradient at the centre, where a line is exact.
+inline Where is_central(Doubles z, Doubles half) { return magnitude(z) < 1e-9 * smaller(sqrt(half), 1); }
+
+struct StudentTTail : TailFunction {
+    static constexpr const char* kInputs = "rrrraaa";
+    static constexpr unsigned kDifferentiable = 0b1111;
+
+    static auto evaluate(auto df, auto loc, auto scale, auto x, Doubles upper, Doubles is_log, Doubles) {
+        const auto h = half_df(df);
+        const auto z = (x - loc) / scale * (1 - 2 * upper);
+        const auto odds = square(z) / (2.0 * h), inner = 1.0 / (odds + 1.0);
+        const auto log_outer = log_beta_tail(h, Doubles(0.5), inner, odds * inner, nowhere()) - kLogTwo;
+        auto log_tail = choose_tail(log_outer, value(z) < 0);
+        if (const Where is_linear = is_central(value(z), value(h)); any(is_linear)) {
+            log_tail = select(is_linear, log1p(2.0 * exp(log_student_peak(h)) * z) - kLogTwo, log_tail);
+        }
+        return only_where(is_moderate(h) & is_between(z, -1e50, 1e50), tail_as_asked(log_tail, is_log));
+    }
+};
+
+struct StudentTQuantile : QuantileFunction {
+    static constexpr const char* kInputs = "rrrra";
+    static constexpr unsigned kDifferentiable = 0b1111;
+
+    static auto evaluate(auto df, auto loc, auto scale, auto level, Doubles) {
+        const auto h = half_df(df);
+        const Where is_low = value(level) < 0.5, is_median = value(level) == 0.5;
+        const auto outer = select(is_low, level, 1.0 - level);
+        // log(1 + t^2 / df) is nearly the square of a normal deviate over df - 1/2.
+        const Doubles depth = rough_normal_depth(log(value(outer)));
+        const Doubles guess = -log(expm1(square(larger(depth, 0.01)) / (2 * value(h) - 0.5)));
+        const auto logit = beta_quantile_logit(h, Doubles(0.5), 2.0 * outer, nowhere(), guess);
+        const auto distance = sqrt(2.0 * h) * exp(-0.5 * logit);
+        auto z = only_where(is_between(logit, -1000, 1000), select(is_low, -distance, distance));
+        if (any(is_median)) z = select(is_median, (level - 0.5) / exp(log_student_peak(h)), z);
+        return only_where(is_moderate(h), loc + z * scale);
     }
 };
 

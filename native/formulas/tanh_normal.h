@@ -114,7 +114,8 @@ private:
     auto wide(const auto& loc, const auto& scale) const {
         const auto inverse = 1.0 / scale;
         // The density at evenly spaced nodes is a product of ratios that are themselves a geometric sequence.
-        const auto z = select(value(loc) < kReach * value(scale), loc * inverse, kReach), step = inverse * kStep;
+        const auto z = select(value(loc) < kReach * value(scale), loc * inverse, kReach);
+        const auto step = inverse * kStep;
         const auto bend = exp(-square(step));
         decltype(z * step) sum = 0.0;
         for (const double side : {-1.0, 1.0}) {
@@ -141,7 +142,8 @@ private:
 };
 
 struct TanhNormalEntropy : Quick {
-    static constexpr const char* kInputs = "rr";
+    static constexpr const char* kInputs = "rrrr";
+    static constexpr unsigned kDifferentiable = 0b0011;
     static constexpr int kNanoseconds = 15;
 
     template <class V>
@@ -150,10 +152,10 @@ struct TanhNormalEntropy : Quick {
         return made_on_first_use;
     }
 
-    static auto evaluate(auto loc, auto scale) {
+    static auto evaluate(auto loc, auto scale, auto low, auto high) {
         const auto mean = rule<decltype(value(loc))>()(loc, scale);
-        const auto is_known = is_between(scale, 1e-30, 1e15) & is_between(loc, -1e30, 1e30);
-        return only_where(is_known, log(scale) - 2.0 * mean + (0.5 + kHalfLogTwoPi + 2 * kLogTwo));
+        const auto is_known = is_between(scale, 1e-18, 1e15) & is_between(high - low, 1e-18, 1e18) & is_between(loc, -1e30, 1e30);
+        return only_where(is_known, log(scale * (high - low)) - 2.0 * mean + (0.5 + kHalfLogTwoPi + kLogTwo));
     }
 };
 

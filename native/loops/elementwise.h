@@ -10,6 +10,8 @@ template <class First, class Second>
 struct Pair {
     First first;
     Second second;
+
+    Pair(First a, Second b) : first(a), second(b) {}
 };
 
 // Notes infinities and NaNs among vectors.
@@ -73,8 +75,9 @@ struct ElementwiseRoutines<Formula, Real, std::integer_sequence<int, kInput...>>
 #pragma GCC unroll 8
             for (int input = 0; input < kInputCount; ++input) {
                 if (!(Formula::kDifferentiable >> input & 1) || !block.outputs[input]) continue;
-                watch.see(gradients[input]);
-                gradients[input].store(static_cast<Real*>(block.outputs[input]) + row, block.rows - row);
+                const V gradient = gradients[input];
+                watch.see(gradient);
+                gradient.store(static_cast<Real*>(block.outputs[input]) + row, block.rows - row);
             }
         }
         return watch.seen();

@@ -36,6 +36,12 @@ struct Point {
     }
 };
 
+// One copy of the code serves all the tail functions.
+template <class Number>
+[[gnu::noinline, gnu::flatten]] Number shared_log_peak(const Number& a) {
+    return log_peak(a);
+}
+
 // `peak` is `log_peak(a)`, which a search for a root needs only once.
 template <class Number>
 [[gnu::noinline, gnu::flatten]] Tail<Number> gamma_tail(const Number& a, const Number& peak, Doubles given_x,
@@ -98,7 +104,10 @@ Number beta_fraction(Where active, const Number& a, const Number& b, const Numbe
     });
 }
 
-auto log_beta_peak(const auto& a, const auto& b) { return log_peak(a) + log_peak(b) - log_peak(a + b); }
+template <class Number>
+Number log_beta_peak(const Number& a, const Number& b) {
+    return shared_log_peak(a) + shared_log_peak(b) - shared_log_peak<Number>(a + b);
+}
 
 // For x <= 1/2. `peak` is `log_beta_peak(a, b)`.
 template <class Number>
@@ -139,7 +148,7 @@ template <class Number>
 // log Q(a, x) where `upper`, and log P(a, x) elsewhere, for x > 0.
 auto log_gamma_tail(const auto& a, const auto& x, Where upper) {
     const auto tail = [&](const auto& shape, const auto& log_x) {
-        return gamma_tail(shape, log_peak(shape), value(x), log_x, upper).log_mass;
+        return gamma_tail(shape, shared_log_peak(shape), value(x), log_x, upper).log_mass;
     };
     return only_where(value(x) > 0, call_apart(tail, a, log(x)));
 }

@@ -72,7 +72,7 @@ Tail<Number> gamma_tail_at_ratio(const Number& a, const Number& log_a, const Num
 }
 
 [[gnu::noinline, gnu::flatten]] inline Doubles gamma_root(Doubles a, Level<Doubles> level) {
-    const Doubles peak = log_peak(a), log_a = log(a), sign = select(level.is_upper, -1.0, 1.0);
+    const Doubles peak = shared_log_peak(a), log_a = log(a), sign = select(level.is_upper, -1.0, 1.0);
     const GammaBounds bounds(a, level.log_mass);
     // P(a, x) < x^a / Gamma(a + 1), which is nearly an equality where x is small.
     const Doubles log_lower = select(level.is_upper, log1mexp(level.log_mass), level.log_mass);
@@ -82,7 +82,7 @@ Tail<Number> gamma_tail_at_ratio(const Number& a, const Number& log_a, const Num
     const Doubles cubed = 3 * log1p(-variance - sign * rough_normal_depth(level.log_mass) * sqrt(variance));
     const Doubles start = select((a > 0.1) | (least + log_a > -1), larger(least, cubed), least);
     const auto probe_at = [&](Doubles t) {
-        const Tail tail = gamma_tail_at_ratio(a, log_a, peak, t, level.is_upper);
+        const auto tail = gamma_tail_at_ratio(a, log_a, peak, t, level.is_upper);
         return Probe{tail.log_mass, sign * exp(tail.log_density - tail.log_mass), -a * expm1(t)};
     };
     return find_root(probe_at, level.log_mass, start, bounds.low, bounds.high);
@@ -110,8 +110,8 @@ Tail<Number> beta_tail_at_logit(const Number& a, const Number& b, const Number& 
                            (spread_b - spread_a) * smaller(square(z) - 1, 15) * (1.0 / 6);
     const Doubles start = larger(least, select(is_nan(guess), select(smaller(a, b) > 0.7, normal, kNaN), guess));
     const auto probe_at = [&](Doubles logit) {
-        const Tail tail = beta_tail_at_logit(a, b, peak, logit);
-        const Outcomes at = outcomes_of_logit(logit);
+        const auto tail = beta_tail_at_logit(a, b, peak, logit);
+        const auto at = outcomes_of_logit(logit);
         return Probe{tail.log_mass, exp(tail.log_density - tail.log_mass), a * at.failure - b * at.success};
     };
     return find_root(probe_at, log_mass, start, centre + of_a.low - of_b.high, centre + of_a.high - of_b.low);
@@ -126,13 +126,13 @@ auto with_implicit_gradient(Doubles root, const Tail<Number>& tail, const auto& 
 
 // log(x / a), within `kLogLimit`, for the x at which P(a, x), or Q(a, x) where `upper`, is p.
 auto gamma_quantile_log_ratio(const auto& a, const auto& p, Where upper) {
-    const Level level = smaller_tail(p, upper);
+    const auto level = smaller_tail(p, upper);
     const auto solve = [&]<class Number>(const Number& shape, const Number& log_mass) -> Number {
         const Doubles root = gamma_root(value(shape), {value(log_mass), level.is_upper});
         if constexpr (kInputsOf<Number> == 0) {
             return root;
         } else {
-            const Tail tail = gamma_tail_at_ratio(shape, log(shape), log_peak(shape), root, level.is_upper);
+            const auto tail = gamma_tail_at_ratio(shape, log(shape), shared_log_peak(shape), root, level.is_upper);
             return with_implicit_gradient(root, tail, log_mass, select(level.is_upper, -1.0, 1.0));
         }
     };
@@ -141,14 +141,14 @@ auto gamma_quantile_log_ratio(const auto& a, const auto& p, Where upper) {
 
 // logit(x), within `kLogLimit`, for the x at which I_x(a, b), or its complement where `upper`, is p.
 auto beta_quantile_logit(const auto& a, const auto& b, const auto& p, Where upper, Doubles guess = kNaN) {
-    const Level level = smaller_tail(p, upper);
+    const auto level = smaller_tail(p, upper);
     const auto solve = [&]<class Number>(const Number& first, const Number& second, const Number& log_mass) {
         const Doubles root =
             beta_root(value(first), value(second), value(log_mass), select(level.is_upper, -guess, guess));
         if constexpr (kInputsOf<Number> == 0) {
             return root;
         } else {
-            const Tail tail = beta_tail_at_logit<Number>(first, second, log_beta_peak(first, second), root);
+            const auto tail = beta_tail_at_logit<Number>(first, second, log_beta_peak(first, second), root);
             return with_implicit_gradient(root, tail, log_mass, 1.0);
         }
     };
