@@ -14,7 +14,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+
+from containers import is_traced
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
@@ -63,54 +64,63 @@ def torch_formulas_only() -> Iterator[None]:
         _is_on = was_on
 
 
-def _may_run_natively() -> bool:
+def may_run_natively() -> bool:
     """Whether nothing needs to see the operations. The extension refuses other devices and subclasses itself."""
     return (
-        not is_compiling()
+        not is_traced()
         and _is_on
         and forward_ad._current_level < 0
-        and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._is_torch_function_mode_enabled()
-        and not torch._C._is_tracing()
     )
 
 
-def _kernel_number(name: str) -> int:
-    if _extension is not None and name not in _extension.KERNELS:
-        raise ImportError(f"tensordist's extension has no kernel {name}; install again to rebuild it")
-    return -1 if _extension is None else int(_extension.KERNELS.index(name))
+class Kernel:
+    """A C++ kernel, and the torch formula that has the same arguments: tensors, Python numbers or None."""
+
+    def __init__(self, name: str, formula: Callable[..., Any]) -> None:
+        self.name, self.formula, self.number = name, formula, _kernel_number(name)
+        KERNELS.append(self)
+
+    def run(self, arguments: tuple[Any, ...], event_dims: int, in_torch: Callable[[], Any]) -> Any:
+        """The formula's results, with the last summed over `event_dims`. `in_torch()` gives the same."""
+        found = _extension.forward(self.number, event_dims, arguments)
+        if found is None:
+            return in_torch()
+        results = found[1] if len(found) == 2 else found[1:]
+        if found[0] & _SAW_NOT_FINITE:
+            return _completed(results, in_torch())
+        if found[0] & _REQUIRES_GRAD and torch.is_grad_enabled():
+            return _NativeKernel.apply((results, self, event_dims), *arguments)
+        return results
+
+
+KERNELS: list[Kernel] = []
 
 
 def native(formula: Formula) -> Formula:
-    """Run the kernel of this formula's name in its place, where that is possible.
-
-    Arguments are positional: tensors, Python numbers or None. If the formula takes the keyword `event_dims`, it
-    sums its last result over that many dimensions.
-    """
-    kernel = _kernel_number(formula.__name__)
+    """Run the kernel of this formula's name in its place, where that is possible. Arguments are positional."""
+    kernel = Kernel(formula.__name__, formula)
 
     @functools.wraps(formula)
-    def routed(*arguments: Any, **options: Any) -> Any:
-        if not _may_run_natively():
-            return formula(*arguments, **options)
-        found = _extension.forward(kernel, options.get("event_dims", 0), arguments)
-        if found is None:
-            return formula(*arguments, **options)
-        results = found[1] if len(found) == 2 else found[1:]
-        if found[0] & _SAW_NOT_FINITE:
-            return _completed(results, formula(*arguments, **options))
-        if found[0] & _REQUIRES_GRAD and torch.is_grad_enabled():
-            return _Kernel.apply((results, kernel, formula, options), *arguments)
-        return results
+    def routed(*arguments: Any) -> Any:
+        if not may_run_natively():
+            return formula(*arguments)
+        return kernel.run(arguments, 0, lambda: formula(*arguments))
 
     return cast(Formula, routed)
 
 
 def native_check(name: str) -> Callable[..., bool]:
     """A function that is True if the kernel `name` has found nothing wrong, and False if torch has to look."""
-    kernel = _kernel_number(name)
-    return lambda *arguments: _may_run_natively() and _extension.forward(kernel, 0, arguments) == (0,)
+    number = _kernel_number(name)
+    return lambda *arguments: may_run_natively() and _extension.forward(number, 0, arguments) == (0,)
+
+
+def _kernel_number(name: str) -> int:
+    if _extension is not None and name not in _extension.KERNELS:
+        raise ImportError(f"tensordist's extension has no kernel {name}; install again to rebuild it")
+    return -1 if _extension is None else int(_extension.KERNELS.index(name))
 
 
 def _completed(results: Any, references: Any) -> Any:
@@ -122,36 +132,42 @@ def _completed(results: Any, references: Any) -> Any:
     return completed
 
 
-class _Kernel(torch.autograd.Function):
+class _NativeKernel(torch.autograd.Function):
     """Attaches a kernel's backward pass to the results that it has already computed."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *arguments: Any) -> Any:
-        ctx.call = call[1:]
+    def forward(ctx: Any, call: tuple[Any, Kernel, int], *arguments: Any) -> Any:
+        results, ctx.kernel, ctx.event_dims = call
         ctx.constants = [None if isinstance(x, Tensor) else x for x in arguments]
         ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
-        return call[0]
+        return results
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        kernel, formula, options = ctx.call
         arguments = tuple([c if x is None else x for x, c in zip(ctx.saved_tensors, ctx.constants)])
-        if not torch.is_grad_enabled() and _may_run_natively():
-            found = _extension.backward(kernel, options.get("event_dims", 0), arguments, gradients)
+        if not torch.is_grad_enabled() and may_run_natively():
+            found = _extension.backward(ctx.kernel.number, ctx.event_dims, arguments, gradients)
             if found is not None:
                 return None, *found
-        needed = ctx.needs_input_grad[1:]
-        return None, *_pull_back(functools.partial(formula, **options), arguments, needed, gradients)
+        return None, *_pull_back(ctx.kernel.formula, arguments, ctx.needs_input_grad[1:], gradients)
 
 
 def _pull_back(
-    formula: Callable[..., Any], arguments: tuple[Any, ...], needed: tuple[bool, ...], gradients: tuple[Tensor, ...]
+    formula: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    needed: tuple[bool, ...],
+    gradients: tuple[Tensor, ...],
 ) -> list[Tensor | None]:
     is_differentiated = torch.is_grad_enabled()
     with torch.enable_grad():
         # One argument may have been made from another, and each is owed only its own share.
         aliases = [x.view_as(x) if is_needed else x for x, is_needed in zip(arguments, needed)]
         results = formula(*aliases)
+        *others, last = results if isinstance(results, tuple) else (results,)
+        if event_dims := last.ndim - gradients[-1].ndim:
+            last = last.sum(tuple(range(-event_dims, 0)))
     inputs = [x for x, is_needed in zip(aliases, needed) if is_needed]
-    found = iter(torch.autograd.grad(results, inputs, gradients, create_graph=is_differentiated, allow_unused=True))
+    found = iter(
+        torch.autograd.grad([*others, last], inputs, gradients, create_graph=is_differentiated, allow_unused=True)
+    )
     return [next(found) if is_needed else None for is_needed in needed]
