@@ -83,3 +83,9 @@ def tanh_normal_entropy(device: torch.device) -> Iterator[Work]:
         "one-sample estimate": with_backward(estimate),
     }
     yield Work("TanhNormal entropy", "4096x17", 0.1, runners)
+
+
+def sampling_heads(device: torch.device) -> Iterator[Work]:
+    for work in head_works.works(device, gradients=True):
+        work.runners = {library: with_backward(runner) for library, runner in work.runners.items()}
+        yield work

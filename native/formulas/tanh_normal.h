@@ -8,13 +8,11 @@
 namespace tensordist {
 namespace {
 
-// The floats next to the bounds, on the inside.
+// Between the floats next to the bounds. Beside 0 that is a normal one, or the slope of a log would overflow.
 template <class V>
 auto strictly_inside(const auto& x, V low, V high) {
-    const auto next_above = [](V bound) {
-        return select(bound < 0, V::from_bits(bound.bits() - 1), V::from_bits(magnitude(bound).bits() + 1));
-    };
-    const V least = next_above(low), most = -next_above(-high);
+    const auto step = [](V bound) { return larger(magnitude(bound) * (0.51 * V::kEpsilon), V::kLeastNormal); };
+    const V least = low + step(low), most = high - step(high);
     return select(value(x) < least, least, select(value(x) > most, most, x));
 }
 

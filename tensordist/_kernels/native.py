@@ -6,6 +6,7 @@ supplies those elements. It also supplies every gradient that is not finite, and
 
 import functools
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -99,14 +100,20 @@ KERNELS: list[Kernel] = []
 
 
 def native(formula: Formula) -> Formula:
-    """Run the kernel of this formula's name in its place, where that is possible. Arguments are positional."""
-    kernel = Kernel(formula.__name__, formula)
+    """Run the kernel of this formula's name in its place, where that is possible.
+
+    The kernel takes the positional arguments, and then the keyword-only ones. None may be left to a default.
+    """
+    parameters = inspect.signature(formula).parameters.values()
+    keywords = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    count = len(parameters) - len(keywords)
+    kernel = Kernel(formula.__name__, lambda *x: formula(*x[:count], **dict(zip(keywords, x[count:]))))
 
     @functools.wraps(formula)
-    def routed(*arguments: Any) -> Any:
-        if not may_run_natively():
-            return formula(*arguments)
-        return kernel.run(arguments, 0, lambda: formula(*arguments))
+    def routed(*arguments: Any, **options: Any) -> Any:
+        if not may_run_natively() or len(arguments) != count or list(options) != keywords:
+            return formula(*arguments, **options)
+        return kernel.run((*arguments, *options.values()), 0, lambda: formula(*arguments, **options))
 
     return cast(Formula, routed)
 

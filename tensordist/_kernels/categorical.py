@@ -1,0 +1,56 @@
+"""The distribution `softmax(logits / temperature)` over the classes that a mask allows.
+
+The mask and the temperature, which has one number for each row, may be None. Logits in half precision give
+results in float32.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, pick, table_kl
+from tensordist._kernels.log_probabilities import weighted_log
+from tensordist._kernels.native import native
+from tensordist._kernels.precision import working_dtype
+
+
+def log_prob_of_class(log_probs: Tensor, index: Tensor) -> Tensor:
+    """-inf at an index that is no class's."""
+    last = log_probs.shape[-1] - 1
+    if index.is_floating_point():
+        nearest = index.nan_to_num(0.0).clamp(0, last).long()
+        return torch.where(nearest == index, pick(log_probs, nearest), index.detach().clamp(max=-math.inf))
+    nearest = index.clamp(0, last)
+    return pick(log_probs, nearest).masked_fill_(nearest.ne(index), -math.inf)
+
+
+def _effective(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) -> Tensor:
+    logits = logits.to(working_dtype(logits.dtype))
+    if temperature is not None:
+        logits = weighted_log(temperature.reciprocal().unsqueeze(-1), logits)
+    return logits if mask is None else torch.where(mask, logits, -math.inf)
+
+
+@native
+def categorical_log_prob(logits: Tensor, mask: Tensor | None, temperature: Tensor | None, index: Tensor) -> Tensor:
+    """For one index in each row. The kernel would normalise a row again for each further index."""
+    return log_prob_of_class(log_softmax(_effective(logits, mask, temperature)), index)
+
+
+@native
+def categorical_entropy(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) -> Tensor:
+    return entropy_of_logits(_effective(logits, mask, temperature))
+
+
+@native
+def categorical_divergence(
+    p_logits: Tensor,
+    p_mask: Tensor | None,
+    p_temperature: Tensor | None,
+    q_logits: Tensor,
+    q_mask: Tensor | None,
+    q_temperature: Tensor | None,
+) -> Tensor:
+    p, q = _effective(p_logits, p_mask, p_temperature), _effective(q_logits, q_mask, q_temperature)
+    return table_kl(log_softmax(p), log_softmax(q))
