@@ -45,7 +45,7 @@ public:
             PyTuple_SetItem(results.get(), 1 + i, tensor.release());
             describe(output, role, job_.outputs[job_.output_count++]);
         }
-        const unsigned seen = execute(routines().forward) | (requires_grad_ ? kRequiresGrad : 0);
+        const unsigned seen = execute(routines().forward) | flags_;
         PyTuple_SetItem(results.get(), 0, own(PyLong_FromUnsignedLong(seen)).release());
         return results;
     }
@@ -73,10 +73,13 @@ private:
             if (!read_argument(PyTuple_GetItem(arguments, i), input)) return false;
             if (!input.data && (role == kMask || role == kOptional)) continue;
             if (!input.data || (!input.tensor && is_table(role))) return false;
+            const Index rows = batch_.count();
             if (input.tensor && !(admit_dtype(input, role) && broadcast(input, role))) return false;
-            // A check has no outputs, and so no gradients to miss.
-            if (input.requires_grad && output_count_ && !(kernel_.differentiable >> i & 1)) return false;
-            requires_grad_ |= input.requires_grad;
+            if (role == kIndex && batch_.count() != rows) return false;
+            if (!input.tensor && output_count_) flags_ |= kHasNumbers;
+            if (!input.requires_grad || !output_count_) continue;  // A check has no gradients to miss.
+            if (!(kernel_.differentiable >> i & 1)) return false;
+            flags_ |= kRequiresGrad;
         }
         if ((!like_ && output_count_) || event_dims_ < 0 || event_dims_ > batch_.ndim) return false;
         job_.rows = batch_.count();
@@ -106,7 +109,7 @@ private:
     bool admit_dtype(const Argument& input, char role) {
         if (role == kMask) return input.dtype == Dtype::kBool;
         needs_float64_ |= input.dtype == Dtype::kFloat64;
-        if (role == kAnyType) return true;
+        if (role == kAnyType || (role == kIndex && input.dtype == Dtype::kInt64)) return true;
         const Dtype dtype = role == kLogits && is_half(input.dtype) ? Dtype::kFloat32 : input.dtype;
         if (like_) return dtype == dtype_;
         like_ = &input;
@@ -178,7 +181,8 @@ private:
     const Argument* like_ = nullptr;  // The first real tensor.
     Dtype dtype_ = Dtype::kFloat32;   // Of the outputs.
     Shape batch_;
-    bool has_classes_ = false, needs_float64_ = false, requires_grad_ = false;
+    bool has_classes_ = false, needs_float64_ = false;
+    unsigned flags_ = 0;
     Job job_;
 };
 

@@ -7,7 +7,7 @@
 namespace tensordist {
 
 // Added to what the routine saw.
-constexpr unsigned kRequiresGrad = 4;
+constexpr unsigned kRequiresGrad = 4, kHasNumbers = 8;
 
 // Returns `(seen, *outputs)`. Summed outputs lose their last `event_dims` dimensions.
 Owned forward(const Kernel& kernel, int event_dims, PyObject* arguments);

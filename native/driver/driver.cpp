@@ -21,20 +21,40 @@ bool is_direct(const Operand& operand) {
     return operand.dtype == own && operand.layout.is_contiguous();
 }
 
+// Calls `use(length)`, with a constant if it is as short as a vector of actions. Loops over it then unroll.
+template <Index kLongest = 8, class Use>
+void with_length(Index length, Use use) {
+    if constexpr (kLongest < 2) {
+        use(length);
+    } else {
+        length == kLongest ? use(std::integral_constant<Index, kLongest>{}) : with_length<kLongest - 1>(length, use);
+    }
+}
+
+template <class Stored, class Real>
+void copy_runs(const Stored* from, const Runs runs, Real* __restrict to) {
+    const auto copy = [=](auto length, auto stride) {
+        for (Index run = 0; run < runs.count; ++run) {
+            for (Index i = 0; i < length; ++i) {
+                to[run * length + i] = static_cast<Real>(from[run * runs.gap + i * stride]);
+            }
+        }
+    };
+    constexpr std::integral_constant<Index, 0> kRepeated;
+    constexpr std::integral_constant<Index, 1> kDense;
+    if constexpr (std::is_same_v<Stored, Real>) {
+        if (runs.stride == 0) return with_length(runs.length, [=](auto length) { copy(length, kRepeated); });
+        if (runs.stride == 1) return with_length(runs.length, [=](auto length) { copy(length, kDense); });
+    }
+    if (runs.stride == 0) return copy(runs.length, kRepeated);
+    runs.stride == 1 ? copy(runs.length, kDense) : copy(runs.length, runs.stride);
+}
+
 template <class Real>
 void gather(const Operand& operand, Index start, Index count, Real* buffer) {
     with_numbers(operand.dtype, operand.data, [&](const auto* data) {
-        operand.layout.for_each_run(start, count, [=](Index done, Index offset, Index stride, Index length) {
-            const auto* from = data + offset;
-            Real* to = buffer + done;
-            if (stride == 0) {
-                std::fill_n(to, length, static_cast<Real>(*from));
-            } else if (stride == 1) {
-                for (Index i = 0; i < length; ++i) to[i] = static_cast<Real>(from[i]);
-            } else {
-                for (Index i = 0; i < length; ++i) to[i] = static_cast<Real>(from[i * stride]);
-            }
-        });
+        operand.layout.for_each_group(
+            start, count, [=](Index done, const Runs& runs) { copy_runs(data + runs.offset, runs, buffer + done); });
     });
 }
 
@@ -49,15 +69,18 @@ void store(const Operand& output, Index start, Index count, const Real* results)
 // Terms are added in their order, so a sum does not depend on where the blocks begin.
 template <class Real>
 void accumulate(const Layout& layout, Index start, Index count, const Real* results, double* sums) {
-    layout.for_each_run(start, count, [=](Index done, Index offset, Index stride, Index length) {
-        const Real* from = results + done;
-        if (stride == 0) {
-            double sum = sums[offset];
-            for (Index i = 0; i < length; ++i) sum += from[i];
-            sums[offset] = sum;
-        } else {
-            for (Index i = 0; i < length; ++i) sums[offset + i] += from[i];
-        }
+    layout.for_each_group(start, count, [=](Index done, const Runs runs) {
+        with_length(runs.length, [=](auto length) {
+            for (Index run = 0; run < runs.count; ++run) {
+                const Real* __restrict from = results + done + run * length;
+                double* __restrict to = sums + runs.offset + run * runs.gap;
+                if (runs.stride == 0) {
+                    for (Index i = 0; i < length; ++i) *to += from[i];
+                } else {
+                    for (Index i = 0; i < length; ++i) to[i] += from[i];
+                }
+            }
+        });
     });
 }
 

@@ -20,6 +20,11 @@ struct Shape {
     }
 };
 
+// `count` runs, `gap` apart, each of `length` elements that are `stride` apart.
+struct Runs {
+    Index offset, length, stride, count, gap;
+};
+
 class Layout {
 public:
     // Adds a dimension outside those so far. Dimensions that one stride can step through become one.
@@ -45,26 +50,27 @@ public:
         return span;
     }
 
-    // Calls `visit(done, offset, stride, length)` for each evenly spaced run among `count` elements.
+    // Calls `visit(done, runs)` for consecutive groups of runs, which hold `count` elements in all.
     template <class Visit>
-    void for_each_run(Index start, Index count, Visit visit) const {
-        if (ndim_ <= 1) return visit(Index{0}, start * strides_[0], strides_[0], count);
+    void for_each_group(Index start, Index count, Visit visit) const {
+        if (ndim_ <= 1) return visit(Index{0}, Runs{start * strides_[0], count, strides_[0], 1, 0});
         Index place[kMostDims], offset = 0;
         for (int dim = 0; dim < ndim_; ++dim) {
             place[dim] = start % sizes_[dim];
             start /= sizes_[dim];
             offset += dim ? place[dim] * strides_[dim] : 0;
         }
-        const Index size = sizes_[0], stride = strides_[0];
         for (Index done = 0, first = place[0]; done < count; first = 0) {
-            const Index length = std::min(size - first, count - done);
-            visit(done, offset + first * stride, stride, length);
-            done += length;
-            for (int dim = 1; dim < ndim_; ++dim) {
-                offset += strides_[dim];
-                if (++place[dim] < sizes_[dim]) break;
-                offset -= sizes_[dim] * strides_[dim];
+            const Index length = std::min(sizes_[0] - first, count - done);
+            const Index runs = length < sizes_[0] ? 1 : std::min(sizes_[1] - place[1], (count - done) / length);
+            visit(done, Runs{offset + first * strides_[0], length, strides_[0], runs, strides_[1]});
+            done += runs * length;
+            offset += runs * strides_[1];
+            place[1] += runs;
+            for (int dim = 1; dim + 1 < ndim_ && place[dim] == sizes_[dim]; ++dim) {
+                offset += strides_[dim + 1] - sizes_[dim] * strides_[dim];
                 place[dim] = 0;
+                ++place[dim + 1];
             }
         }
     }

@@ -72,7 +72,7 @@ struct OverClasses : Rowwise {
 
 // The index is compared with each class, and never used as an address.
 struct CategoricalLogProb : OverClasses {
-    static constexpr const char* kInputs = "LMoa";
+    static constexpr const char* kInputs = "LMoi";
     static constexpr unsigned kDifferentiable = 0b0101;
 
     template <class Real>

@@ -6,7 +6,8 @@ On a small batch those steps cost more than a family's formula. The method's own
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -28,9 +29,12 @@ _SETTINGS: dict[str, Callable[[bool], tuple[bool, ...]]] = {
 _METHODS = {"entropy": ("_total_entropy",), "tail": ("cdf", "survival", "log_cdf", "log_survival")}
 
 
-class _Route(NamedTuple):
+@dataclass(slots=True)
+class _Route:
     kernel: Kernel
-    parameters: tuple[tuple[str, float], ...]  # Each name, and what stands in for it if it is not stored.
+    names: tuple[str, ...]
+    absent: tuple[float | None, ...]  # What stands in for each parameter if it is not stored.
+    known: frozenset[str]
     settings: dict[torch.dtype, tuple[bool, ...]]
 
 
@@ -47,36 +51,42 @@ def fusable(method: Formula) -> Formula:
     @functools.wraps(method)
     def routed(self: Any, *given: Any, **options: Any) -> Any:
         route = routes.get(type(self)) if may_run_natively() and not options else None
-        dtype = None if route is None else self._reference().dtype
-        if route is None or dtype not in route.settings:
+        if route is None or not route.known.issuperset(data := self._data):
             return method(self, *given, **options)
-        data, event_dims = self._data, self._event_dims if is_summed else 0
-        arguments = [data.get(name, absent) for name, absent in route.parameters]
-        for value in given:
-            if not (isinstance(value, Tensor) and value.is_floating_point()):
-                value = operands(self, value)[1]
-            if event_dims and value.shape != self._full_shape and self._validate_args:
-                check_event_shape(self, value)
-            arguments.append(value)
+        settings, event_dims = route.settings.get(self._reference().dtype), self._event_dims if is_summed else 0
+        if settings is None:
+            return method(self, *given)
+        values = given
+        if given:
+            value = given[0]
+            if not (isinstance(value, Tensor) and (self._takes_indices or value.is_floating_point())):
+                values = (operands(self, value)[1], *given[1:])
+            if event_dims and self._validate_args and values[0].shape != self._full_shape:
+                check_event_shape(self, values[0])
+        arguments = (*map(data.get, route.names, route.absent), *values, *settings)
         # A kernel's result is finite only at a value in the support. At any other, the body validates.
-        return route.kernel.run((*arguments, *route.settings[dtype]), event_dims, lambda: method(self, *given))
+        return route.kernel.run(arguments, event_dims, lambda: method(self, *given))
 
     return cast(Formula, routed)
 
 
-def fuse(family: Any, prefix: str, *kinds: str, unused: tuple[str, ...] = ()) -> None:
+def fuse(family: Any, prefix: str, *kinds: str, takes: tuple[str, ...] = (), unused: tuple[str, ...] = ()) -> None:
     """Serve each kind of method of `family` by the kernel `{prefix}_{kind}`.
 
-    The kernel takes the parameters in their declared order, less those `unused`. It gets a default as a number,
-    and a form that was not given as NaN.
+    The kernel gets all but the `unused` parameters in their order: a default as a number, and a form that was not
+    given as NaN. Or it gets those that it `takes`, with None for an absent one, and serves if no other is stored.
     """
-    defaults = {name: family._declared[name].default for name in family._leaf_names if name not in unused}
-    parameters = tuple((name, x if isinstance(x, (int, float)) else math.nan) for name, x in defaults.items())
+    names = takes or tuple(name for name in family._leaf_names if name not in unused)
+    absent = tuple(None if takes else _stand_in(family._declared[name].default) for name in names)
     for kind in kinds:
-        for name in _METHODS.get(kind, (kind,)):
-            formula = functools.partial(_by_body, family, name, tuple(defaults), unused)
-            settings = {torch.float32: _SETTINGS[name](True), torch.float64: _SETTINGS[name](False)}
-            _ROUTES[name][family] = _Route(Kernel(f"{prefix}_{kind}", formula), parameters, settings)
+        for method in _METHODS.get(kind, (kind,)):
+            kernel = Kernel(f"{prefix}_{kind}", functools.partial(_by_body, family, method, names, unused))
+            settings = {torch.float32: _SETTINGS[method](True), torch.float64: _SETTINGS[method](False)}
+            _ROUTES[method][family] = _Route(kernel, names, absent, frozenset(names + unused), settings)
+
+
+def _stand_in(default: Any) -> float:
+    return default if isinstance(default, (int, float)) else math.nan
 
 
 def _by_body(family: Any, method: str, names: tuple[str, ...], unused: tuple[str, ...], *arguments: Any) -> Tensor:

@@ -34,7 +34,6 @@ def _effective(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) 
 
 @native
 def categorical_log_prob(logits: Tensor, mask: Tensor | None, temperature: Tensor | None, index: Tensor) -> Tensor:
-    """For one index in each row. The kernel would normalise a row again for each further index."""
     return log_prob_of_class(log_softmax(_effective(logits, mask, temperature)), index)
 
 

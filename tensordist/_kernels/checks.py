@@ -9,9 +9,7 @@ from torch.distributions import constraints
 
 from tensordist._kernels.native import native_check
 
-_is_within = native_check("is_within")
-# Of logits and a mask or None: no logit is NaN, and in each row the largest that is allowed is finite.
-surely_are_logits = native_check("are_logits")
+surely_is_within, _are_logits = native_check("is_within"), native_check("are_logits")
 
 # The ends of each kind of constraint, whether a value may lie on each, and whether it must be whole.
 _INTERVALS: dict[type, Callable[[Any], tuple[Any, Any, bool, bool, bool]]] = {
@@ -27,8 +25,20 @@ _INTERVALS: dict[type, Callable[[Any], tuple[Any, Any, bool, bool, bool]]] = {
 }
 
 
-def surely_satisfies(constraint: Any, value: Tensor) -> bool:
+def interval_of(constraint: Any) -> tuple[Any, ...] | None:
+    """The arguments of `surely_is_within`, after the value, that test a constraint. Most constraints have none."""
     while type(constraint) is constraints.independent:
         constraint = constraint.base_constraint
     interval = _INTERVALS.get(type(constraint))
-    return interval is not None and _is_within(value, *interval(constraint))
+    return None if interval is None else interval(constraint)
+
+
+def surely_satisfies(constraint: Any, value: Tensor) -> bool:
+    interval = interval_of(constraint)
+    return interval is not None and surely_is_within(value, *interval)
+
+
+def surely_are_logits(logits: Tensor, mask: Tensor | None) -> bool:
+    """No logit is NaN, and in each row the largest that is allowed is finite."""
+    is_finite = mask is None and surely_is_within(logits, -math.inf, math.inf, False, False, False)
+    return is_finite or _are_logits(logits, mask)

@@ -14,14 +14,14 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-
-from containers import is_traced
+from torch.compiler import is_compiling
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 # The flags of native/kernel.h and native/binding/call.h.
-_SAW_NOT_FINITE, _REQUIRES_GRAD = 3, 4
+_SAW_NOT_FINITE, _REQUIRES_GRAD, _HAS_NUMBERS = 3, 4, 8
 
 
 def _load() -> Any:
@@ -67,12 +67,13 @@ def torch_formulas_only() -> Iterator[None]:
 
 def may_run_natively() -> bool:
     """Whether nothing needs to see the operations. The extension refuses other devices and subclasses itself."""
-    return (
-        not is_traced()
-        and _is_on
-        and forward_ad._current_level < 0
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_torch_function_mode_enabled()
+    return _is_on and not (
+        is_compiling()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+        or _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
     )
 
 
@@ -88,12 +89,16 @@ class Kernel:
         found = _extension.forward(self.number, event_dims, arguments)
         if found is None:
             return in_torch()
-        results = found[1] if len(found) == 2 else found[1:]
-        if found[0] & _SAW_NOT_FINITE:
+        seen, results = found[0], found[1] if len(found) == 2 else found[1:]
+        if seen & _SAW_NOT_FINITE:
             return _completed(results, in_torch())
-        if found[0] & _REQUIRES_GRAD and torch.is_grad_enabled():
-            return _NativeKernel.apply((results, self, event_dims), *arguments)
-        return results
+        if not (seen & _REQUIRES_GRAD and torch.is_grad_enabled()):
+            return results
+        if not seen & _HAS_NUMBERS:
+            return _attach([results, self, event_dims, None], *arguments)
+        numbers = [None if isinstance(x, Tensor) else x for x in arguments]
+        tensors = [x if number is None else None for x, number in zip(arguments, numbers)]
+        return _attach([results, self, event_dims, numbers], *tensors)
 
 
 KERNELS: list[Kernel] = []
@@ -143,20 +148,25 @@ class _NativeKernel(torch.autograd.Function):
     """Attaches a kernel's backward pass to the results that it has already computed."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Any, Kernel, int], *arguments: Any) -> Any:
-        results, ctx.kernel, ctx.event_dims = call
-        ctx.constants = [None if isinstance(x, Tensor) else x for x in arguments]
-        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
-        return results
+    def forward(ctx: Any, call: list[Any], *tensors: Tensor | None) -> Any:
+        ctx.call = call
+        ctx.save_for_backward(*tensors)
+        return call.pop(0)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        arguments = tuple([c if x is None else x for x, c in zip(ctx.saved_tensors, ctx.constants)])
+        (kernel, event_dims, numbers), arguments = ctx.call, ctx.saved_tensors
+        if numbers:
+            arguments = tuple([number if x is None else x for x, number in zip(arguments, numbers)])
         if not torch.is_grad_enabled() and may_run_natively():
-            found = _extension.backward(ctx.kernel.number, ctx.event_dims, arguments, gradients)
+            found = _extension.backward(kernel.number, event_dims, arguments, gradients)
             if found is not None:
                 return None, *found
-        return None, *_pull_back(ctx.kernel.formula, arguments, ctx.needs_input_grad[1:], gradients)
+        return None, *_pull_back(kernel.formula, arguments, ctx.needs_input_grad[1:], gradients)
+
+
+# `Function.apply` first prepares for torch.func, which is known to be off, and that takes as long as a small kernel.
+_attach = super(torch.autograd.Function, _NativeKernel).apply
 
 
 def _pull_back(
