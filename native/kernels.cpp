@@ -4,6 +4,7 @@
 #include "formulas/count_entropies.h"
 #include "formulas/count_tails.h"
 #include "formulas/counts.h"
+#include "formulas/elementary.h"
 #include "formulas/gamma_beta.h"
 #include "formulas/normal.h"
 #include "formulas/special.h"
@@ -54,6 +55,9 @@ constinit const Kernel KERNELS[] = {
     kernel<CategoricalEntropy>("categorical_entropy"),
     kernel<CategoricalDivergence>("categorical_divergence"),
     kernel<GammaLogProb>("gamma_log_prob"),
+    kernel<Chi2LogProb>("chi2_log_prob"),
+    kernel<FisherSnedecorLogProb>("fisher_snedecor_log_prob"),
+    kernel<GeneralizedParetoLogProb>("generalized_pareto_log_prob"),
     kernel<BetaLogProb>("beta_log_prob"),
     kernel<DirichletLogProb>("dirichlet_log_prob"),
     kernel<StudentTLogProb>("student_t_log_prob"),

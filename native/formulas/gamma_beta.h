@@ -23,6 +23,27 @@ struct GammaLogProb : Elementwise {
     }
 };
 
+struct Chi2LogProb : Elementwise {
+    static constexpr const char* kInputs = "rr";
+
+    static auto evaluate(auto df, auto x) { return GammaLogProb::evaluate(0.5 * df, Doubles(0.5), x); }
+};
+
+struct FisherSnedecorLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrr";
+    static constexpr int kNanoseconds = 25;
+
+    static auto evaluate(auto df1, auto df2, auto x) {
+        const auto a = 0.5 * df1;
+        const auto b = 0.5 * df2;
+        const auto total = a + b;
+        const auto ratio = total / (a * x + b), other = x * ratio;
+        const auto fall = a * (other - 1.0 - log(other)) + b * (ratio - 1.0 - log(ratio));
+        const Where is_known = is_moderate(a) & is_moderate(b) & is_moderate(x);
+        return only_where(is_known, log_peak(a) + log_peak(b) - log_peak(total) - fall - log(x));
+    }
+};
+
 struct BetaLogProb : Elementwise {
     static constexpr const char* kInputs = "rrr";
     static constexpr int kNanoseconds = 25;

@@ -12,7 +12,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from tensordist._core.evaluation import operands
+from tensordist._core.evaluation import operands, sum_last
 from tensordist._core.validation import check_event_shape
 from tensordist._kernels.native import Formula, Kernel, may_run_natively
 
@@ -40,6 +40,7 @@ class _Route:
 
 # For each method, the routes of exact classes: a subclass may have changed any formula.
 _ROUTES: dict[str, dict[type, _Route]] = {name: {} for name in _SETTINGS}
+_SAMPLERS: dict[type, _Route] = {}
 _BODIES: dict[str, Callable[..., Tensor]] = {}
 
 
@@ -70,6 +71,28 @@ def fusable(method: Formula) -> Formula:
     return cast(Formula, routed)
 
 
+def fusable_sampler(method: Formula) -> Formula:
+    """For `rsample_and_log_prob`. The noise is torch's, so one seed gives the same samples on both back ends."""
+
+    @functools.wraps(method)
+    def routed(self: Any, sample_shape: Any = (), generator: Any = None) -> Any:
+        route = _SAMPLERS.get(type(self)) if may_run_natively() else None
+        if route is None or not route.known.issuperset(data := self._data):
+            return method(self, sample_shape, generator)
+        if self._reference().dtype not in route.settings or not self._reference().is_cpu:
+            return method(self, sample_shape, generator)
+        kernel, noise = route.kernel, self._normal(self._extended(sample_shape), generator)
+        arguments = (*map(data.get, route.names, route.absent), noise)
+
+        def in_torch() -> tuple[Tensor, Tensor]:
+            samples, log_probs = kernel.formula(*arguments)
+            return samples, sum_last(log_probs, self._event_dims)
+
+        return kernel.run(arguments, self._event_dims, in_torch)
+
+    return cast(Formula, routed)
+
+
 def fuse(family: Any, prefix: str, *kinds: str, takes: tuple[str, ...] = (), unused: tuple[str, ...] = ()) -> None:
     """Serve each kind of method of `family` by the kernel `{prefix}_{kind}`.
 
@@ -83,6 +106,14 @@ def fuse(family: Any, prefix: str, *kinds: str, takes: tuple[str, ...] = (), unu
             kernel = Kernel(f"{prefix}_{kind}", functools.partial(_by_body, family, method, names, unused))
             settings = {torch.float32: _SETTINGS[method](True), torch.float64: _SETTINGS[method](False)}
             _ROUTES[method][family] = _Route(kernel, names, absent, frozenset(names + unused), settings)
+
+
+def fuse_sampler(family: Any, name: str, formula: Callable[..., tuple[Tensor, Tensor]]) -> None:
+    """Serve `rsample_and_log_prob` by a kernel of the parameters, as in `fuse`, and then of standard normal noise."""
+    names = family._leaf_names
+    absent = tuple(_stand_in(family._declared[key].default) for key in names)
+    settings: dict[torch.dtype, tuple[bool, ...]] = {torch.float32: (), torch.float64: ()}
+    _SAMPLERS[family] = _Route(Kernel(name, formula), names, absent, frozenset(names), settings)
 
 
 def _stand_in(default: Any) -> float:

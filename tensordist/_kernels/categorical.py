@@ -9,20 +9,10 @@ import math
 import torch
 from torch import Tensor
 
-from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, pick, table_kl
+from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, table_divergence, table_log_prob
 from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.native import native
 from tensordist._kernels.precision import working_dtype
-
-
-def log_prob_of_class(log_probs: Tensor, index: Tensor) -> Tensor:
-    """-inf at an index that is no class's."""
-    last = log_probs.shape[-1] - 1
-    if index.is_floating_point():
-        nearest = index.nan_to_num(0.0).clamp(0, last).long()
-        return torch.where(nearest == index, pick(log_probs, nearest), index.detach().clamp(max=-math.inf))
-    nearest = index.clamp(0, last)
-    return pick(log_probs, nearest).masked_fill_(nearest.ne(index), -math.inf)
 
 
 def _effective(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) -> Tensor:
@@ -34,7 +24,7 @@ def _effective(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) 
 
 @native
 def categorical_log_prob(logits: Tensor, mask: Tensor | None, temperature: Tensor | None, index: Tensor) -> Tensor:
-    return log_prob_of_class(log_softmax(_effective(logits, mask, temperature)), index)
+    return table_log_prob(log_softmax(_effective(logits, mask, temperature)), index)
 
 
 @native
@@ -52,4 +42,4 @@ def categorical_divergence(
     q_temperature: Tensor | None,
 ) -> Tensor:
     p, q = _effective(p_logits, p_mask, p_temperature), _effective(q_logits, q_mask, q_temperature)
-    return table_kl(log_softmax(p), log_softmax(q))
+    return table_divergence(log_softmax(p), log_softmax(q))
