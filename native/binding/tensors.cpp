@@ -1,58 +1,65 @@
 #include "binding/tensors.h"
 
+#include "binding/dlpack.h"
+
 namespace tensordist {
 namespace {
 
 // In the order of `Dtype`.
-constexpr const char* kDtypeNames[] = {"float32", "float64", "bfloat16", "float16", "int64", "bool"};
-constexpr int kDtypeCount = sizeof kDtypeNames / sizeof *kDtypeNames;
+constexpr struct {
+    const char* name;
+    int code, bits;
+} kDtypes[] = {{"float32", dlpack::kFloat, 32}, {"float64", dlpack::kFloat, 64}, {"bfloat16", dlpack::kBFloat, 16},
+               {"float16", dlpack::kFloat, 16}, {"int64", dlpack::kInt, 64},     {"bool", dlpack::kBool, 8}};
+constexpr int kDtypeCount = sizeof kDtypes / sizeof *kDtypes;
 
 // These live as long as the process.
-PyObject *tensor_class, *parameter_class, *dtypes[kDtypeCount], *dtype_keywords[kDtypeCount];
-PyObject *get_num_threads, *empty_like, *new_empty, *data_ptr, *stride, *is_neg;
-PyObject *shape_name, *dtype_name, *is_cpu_name, *requires_grad_name;
+PyObject *tensor_class, *parameter_class, *dtype_keywords[kDtypeCount];
+PyObject *get_num_threads, *empty_like, *new_empty, *to_dlpack, *is_neg, *requires_grad_name;
+int (*describe)(void*, dlpack::Tensor*) = nullptr;
 
 PyObject* attribute(PyObject* owner, const char* name) {
     return own(PyObject_GetAttrString(owner, name)).release();
 }
 
-PyObject* interned(const char* name) { return own(PyUnicode_InternFromString(name)).release(); }
-
 Owned call(PyObject* function, PyObject* argument) {
     return Owned(PyObject_CallFunctionObjArgs(function, argument, nullptr));
 }
 
-bool read_integers(const Owned& tuple, int count, Index* integers) {
-    if (!tuple || PyTuple_Size(tuple.get()) != count) return false;
-    for (int i = 0; i < count; ++i) {
-        PyObject* item = PyTuple_GetItem(tuple.get(), i);
-        if (!PyLong_CheckExact(item)) return false;
-        integers[i] = PyLong_AsLongLong(item);
+// Sparse, batched and functional tensors raise, and torch's lazy zeros have no address.
+bool read_memory(PyObject* tensor, Argument& argument) {
+    dlpack::Tensor memory;
+    Owned capsule;
+    if (describe) {
+        if (describe(tensor, &memory) != 0) return false;
+    } else {  // An older torch has only the slower way.
+        capsule = call(to_dlpack, tensor);
+        const void* held = capsule ? PyCapsule_GetPointer(capsule.get(), "dltensor") : nullptr;
+        if (!held) return false;
+        memory = *static_cast<const dlpack::Tensor*>(held);
     }
-    return true;
+    if (memory.device_type != dlpack::kCpu || !memory.data || memory.lanes != 1) return false;
+    if (memory.ndim >= kMostDims || (memory.ndim && !memory.strides)) return false;
+    const auto* dtype = std::find_if(kDtypes, kDtypes + kDtypeCount, [&](const auto& known) {
+        return known.code == memory.type_code && known.bits == memory.bits;
+    });
+    if (dtype == kDtypes + kDtypeCount) return false;
+    argument.tensor = tensor;
+    argument.data = static_cast<char*>(memory.data) + memory.byte_offset;
+    argument.dtype = static_cast<Dtype>(dtype - kDtypes);
+    argument.shape.ndim = memory.ndim;
+    for (int dim = 0; dim < memory.ndim; ++dim) {
+        argument.shape.sizes[dim] = memory.shape[dim];
+        argument.strides[dim] = memory.strides[dim];
+    }
+    return argument.shape.count() != 0;
 }
 
 bool read_tensor(PyObject* tensor, Argument& argument) {
-    if (Owned(PyObject_GetAttr(tensor, is_cpu_name)).get() != Py_True) return false;
-    // A sparse, batched or functional tensor has no address, and torch's lazy zeros have a null one.
-    const Owned address = call(data_ptr, tensor);
-    if (!address || !(argument.data = PyLong_AsVoidPtr(address.get()))) return false;
-    if (call(is_neg, tensor).get() != Py_False) return false;
-
-    const Owned dtype(PyObject_GetAttr(tensor, dtype_name));
-    const auto code = std::find(dtypes, dtypes + kDtypeCount, dtype.get()) - dtypes;
-    if (code == kDtypeCount) return false;
-    argument.dtype = static_cast<Dtype>(code);
-
-    const Owned sizes(PyObject_GetAttr(tensor, shape_name));
-    if (!sizes || PyTuple_Size(sizes.get()) >= kMostDims) return false;
-    const int ndim = argument.shape.ndim = static_cast<int>(PyTuple_Size(sizes.get()));
-    if (!read_integers(sizes, ndim, argument.shape.sizes) || argument.shape.count() == 0) return false;
-    if (ndim && !read_integers(call(stride, tensor), ndim, argument.strides)) return false;
-
-    argument.requires_grad = Owned(PyObject_GetAttr(tensor, requires_grad_name)).get() == Py_True;
-    argument.tensor = tensor;
-    return !PyErr_Occurred();
+    if (!read_memory(tensor, argument) || call(is_neg, tensor).get() != Py_False) return false;
+    const Owned requires_grad(PyObject_GetAttr(tensor, requires_grad_name));
+    argument.requires_grad = requires_grad.get() == Py_True;
+    return requires_grad != nullptr;
 }
 
 bool has_layout(const Argument& argument, const Argument& other) {
@@ -87,19 +94,21 @@ void import_torch() {
     tensor_class = attribute(torch.get(), "Tensor");
     parameter_class = attribute(nn.get(), "Parameter");
     for (int code = 0; code < kDtypeCount; ++code) {
-        dtypes[code] = attribute(torch.get(), kDtypeNames[code]);
-        dtype_keywords[code] = own(Py_BuildValue("{sO}", "dtype", dtypes[code])).release();
+        PyObject* dtype = attribute(torch.get(), kDtypes[code].name);
+        dtype_keywords[code] = own(Py_BuildValue("{sN}", "dtype", dtype)).release();
     }
     get_num_threads = attribute(torch.get(), "get_num_threads");
     empty_like = attribute(torch.get(), "empty_like");
+    to_dlpack = attribute(own(PyImport_ImportModule("torch.utils.dlpack")).get(), "to_dlpack");
     new_empty = attribute(tensor_class, "new_empty");
-    data_ptr = attribute(tensor_class, "data_ptr");
-    stride = attribute(tensor_class, "stride");
     is_neg = attribute(tensor_class, "is_neg");
-    shape_name = interned("shape");
-    dtype_name = interned("dtype");
-    is_cpu_name = interned("is_cpu");
-    requires_grad_name = interned("requires_grad");
+    requires_grad_name = own(PyUnicode_InternFromString("requires_grad")).release();
+
+    const Owned capsule(PyObject_GetAttrString(tensor_class, "__dlpack_c_exchange_api__"));
+    const void* held = capsule ? PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api") : nullptr;
+    PyErr_Clear();
+    const auto* exchange = static_cast<const dlpack::Exchange*>(held);
+    if (exchange && exchange->major == 1) describe = exchange->describe;
 }
 
 int torch_thread_count() {
@@ -129,10 +138,8 @@ Owned new_tensor(const Argument& like, const Shape& shape, Dtype dtype, Argument
     Index step = 1;
     for (int dim = shape.ndim - 1; dim >= 0; step *= shape.sizes[dim--]) made.strides[dim] = step;
     Owned tensor = allocate(like, made);
-    made.tensor = tensor.get();
-    made.data = PyLong_AsVoidPtr(own(call(data_ptr, made.tensor).release()).get());
-    if (!made.data) {
-        PyErr_SetString(PyExc_RuntimeError, "torch allocated a tensor without memory for a native kernel");
+    if (!read_memory(tensor.get(), made) || made.dtype != dtype || made.shape.count() != shape.count()) {
+        PyErr_SetString(PyExc_RuntimeError, "torch allocated another tensor than a native kernel asked for");
         throw PythonError{};
     }
     return tensor;

@@ -1,4 +1,4 @@
-// Reading and making torch tensors through their Python methods, so that nothing links against torch.
+// Reading and making torch tensors through DLPack and Python, so that nothing links against torch.
 #pragma once
 
 #include <Python.h>

@@ -49,7 +49,7 @@ public:
     V* new_table() { return (scratch_ += steps_) - steps_; }
 
     // Lanes past the last class hold `padding`.
-    [[gnu::noinline]] void read_table(int input, V* table, double padding) const {
+    [[gnu::noinline, gnu::flatten]] void read_table(int input, V* table, double padding) const {
         const Index classes = block_.classes;
         const Real* from = static_cast<const Real*>(block_.inputs[input]) + row_ * classes;
         if (is_alone_) {
@@ -57,9 +57,15 @@ public:
             std::memcpy(static_cast<void*>(table), from, static_cast<std::size_t>(classes) * sizeof(Real));
             return;
         }
+        const Index done = for_each_square([&](Index first) {
+            V square[V::kLanes];
+#pragma GCC unroll 16
+            for (int lane = 0; lane < V::kLanes; ++lane) square[lane] = V::load(from + lane * classes + first, V::kLanes);
+            transpose(square, table + first);
+        });
         Index starts[V::kLanes];
         for (int lane = 0; lane < V::kLanes; ++lane) starts[lane] = lane < count_ ? lane * classes : 0;
-        for (Index step = 0; step < classes; ++step) {
+        for (Index step = done; step < classes; ++step) {
             table[step] = [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
                 return typename V::Lanes{from[starts[kLane] + step]...};
             }(std::make_integer_sequence<int, V::kLanes>{});
@@ -72,7 +78,7 @@ public:
         return table;
     }
 
-    [[gnu::noinline]] void write_table(int output, const V* table) {
+    [[gnu::noinline, gnu::flatten]] void write_table(int output, const V* table) {
         if (!wants(output)) return;
         Watch<V> watch = watch_;
         for (Index step = 0; step < steps_; ++step) watch.see(table[step]);
@@ -83,8 +89,14 @@ public:
             std::memcpy(to, table, static_cast<std::size_t>(classes) * sizeof(Real));
             return;
         }
-        for (Index lane = 0; lane < count_; ++lane) {
-            for (Index step = 0; step < classes; ++step) to[lane * classes + step] = table[step].lanes[lane];
+        const Index done = for_each_square([&](Index first) {
+            V square[V::kLanes];
+            transpose(table + first, square);
+#pragma GCC unroll 16
+            for (int lane = 0; lane < V::kLanes; ++lane) square[lane].store(to + lane * classes + first, V::kLanes);
+        });
+        for (Index step = done, count = count_; step < classes; ++step) {
+            for (Index lane = 0; lane < count; ++lane) to[lane * classes + step] = table[step].lanes[lane];
         }
     }
 
@@ -117,6 +129,16 @@ public:
     }
 
 private:
+    // Calls `move(first)` for squares of as many classes as lanes, and returns how many classes they cover.
+    Index for_each_square(auto move) const {
+        const Index last = block_.classes - V::kLanes;
+        if (count_ < V::kLanes || last < 0) return 0;
+        // The last square overlaps the one before it, unless so few classes are left that they go quicker alone.
+        Index done = 0;
+        for (; done + V::kLanes / 4 < block_.classes; done += V::kLanes) move(done < last ? done : last);
+        return done;
+    }
+
     V across_lanes(V x, auto combine) const {
         if (!is_alone_) return x;
         Real lanes[V::kLanes];

@@ -221,6 +221,31 @@ bool is_set(Vector<Real> flag) {
     return flag.lanes[0] != 0;
 }
 
+// The lanes of `a` and `b` in turn, from `kFirst` on.
+template <int kFirst, class V, int... kLane>
+V interleave(V a, V b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a.lanes, b.lanes, (kLane % 2 * V::kLanes + kFirst + kLane / 2)...);
+#else
+    return __builtin_shuffle(a.lanes, b.lanes, typename V::Bits{(kLane % 2 * V::kLanes + kFirst + kLane / 2)...});
+#endif
+}
+
+// Of as many vectors as there are lanes. Each round shuffles them like two halves of a pack of cards.
+template <class V, int kRounds = __builtin_ctz(V::kLanes)>
+void transpose(const V* from, V* to) {
+    constexpr int kHalf = V::kLanes / 2;
+    constexpr std::make_integer_sequence<int, V::kLanes> kAll;
+    V between[V::kLanes];
+    V* mixed = kRounds > 1 ? between : to;
+#pragma GCC unroll 8
+    for (int index = 0; index < kHalf; ++index) {
+        mixed[2 * index] = interleave<0>(from[index], from[index + kHalf], kAll);
+        mixed[2 * index + 1] = interleave<kHalf>(from[index], from[index + kHalf], kAll);
+    }
+    if constexpr (kRounds > 1) transpose<V, kRounds - 1>(between, to);
+}
+
 // A table that the compiler fills in.
 template <int kCount>
 struct Numbers {

@@ -46,12 +46,12 @@ _BODIES: dict[str, Callable[..., Tensor]] = {}
 
 def fusable(method: Formula) -> Formula:
     """For a method of the base class that takes a value, or nothing."""
-    routes, is_summed = _ROUTES[method.__name__], method.__name__ in ("log_prob", "_total_entropy")
-    _BODIES[method.__name__] = method
+    name = method.__name__
+    _BODIES[name], is_summed = method, name in ("log_prob", "_total_entropy")
 
     @functools.wraps(method)
     def routed(self: Any, *given: Any, **options: Any) -> Any:
-        route = routes.get(type(self)) if may_run_natively() and not options else None
+        route = _ROUTES[name].get(type(self)) if may_run_natively() and not options else None
         if route is None or not route.known.issuperset(data := self._data):
             return method(self, *given, **options)
         settings, event_dims = route.settings.get(self._reference().dtype), self._event_dims if is_summed else 0
