@@ -36,7 +36,9 @@ class BuildKernels(build_ext):
     def build_extension(self, extension):
         if self.compiler.compiler_type != "unix":
             raise CompileError("the native kernels need gcc or clang")
-        jobs = [(KERNELS, name, [f"-DKERNELS=kernels_{name}", *flags]) for name, flags in INSTRUCTION_SETS.items()]
+        jobs = [
+            (KERNELS, name, [f"-DKERNELS=kernels_{name}", *flags]) for name, flags in INSTRUCTION_SETS.items()
+        ]
         jobs += [(source, "common", ["-O3"]) for source in extension.sources if source != KERNELS]
 
         def compiled(job):

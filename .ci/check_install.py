@@ -15,6 +15,7 @@ site = Path(sys.argv[1]).resolve()
 assert Path(tensordist.__file__).resolve().is_relative_to(site), tensordist.__file__
 for package in ("tensordist", "containers", "kl_registry"):
     assert (site / package / "py.typed").exists(), package
+assert tensordist.backend() == sys.argv[2], f"the back end is {tensordist.backend()}"
 
 batch = tensordist.TensorDict(
     {"policy": tensordist.TanhNormal(torch.zeros(8, 2), 1.0, event_dims=1)}, shape=(8,)

@@ -1,6 +1,7 @@
 """Print the fastest peer's time over ours, for each piece of work, as Markdown tables."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import statistics
@@ -11,59 +12,94 @@ from dataclasses import dataclass
 
 import torch
 
+import tensordist
 from benchmarks.timing import Result, measure
+from tensordist._kernels.native import torch_formulas_only
+
+
+@dataclass
+class Column:
+    """One way to run a table's works. The aims are for the columns that are `aimed`."""
+
+    title: str
+    validate: bool = True
+    threads: int = 1
+    is_native: bool = True
+    aimed: bool = False
+    source: str = ""  # In place of the table's.
 
 
 @dataclass
 class Table:
     title: str
     source: str
-    has_targets: bool = True
-    validate: bool = False
-    threads: int = 1
+    columns: tuple[Column, ...]
 
 
+DEFAULT = Column("ratio", aimed=True)
+UNVALIDATED = Column("validation off", validate=False, aimed=True)
+THREADS = Column("two threads", threads=2)
+TORCH_PATH = Column("torch formulas", is_native=False)
+FORWARD = (
+    Column("forward", validate=False, aimed=True),
+    Column("with backward", validate=False, source="training_works.sampling_heads"),
+    Column("torch formulas", validate=False, is_native=False),
+)
 TABLES = {
-    "containers": Table("Containers", "container_works.works"),
-    "heads": Table("Policy heads", "head_works.works"),
-    "families": Table("Other families", "family_works.works"),
-    "backward": Table("Policy heads, forward and backward", "head_works.backward_works", False),
-    "validated": Table("Policy heads, validation on", "head_works.works", False, validate=True),
-    "threads": Table("Policy heads, two threads", "head_works.works", False, threads=2),
-    "compiled": Table("Under Inductor", "compiled_works.works"),
+    "heads": Table("Policy heads", "training_works.heads", (DEFAULT, UNVALIDATED, THREADS, TORCH_PATH)),
+    "densities": Table(
+        "Log-densities", "training_works.densities", (DEFAULT, UNVALIDATED, THREADS, TORCH_PATH)
+    ),
+    "scipy": Table("Distribution functions", "scipy_works.works", (DEFAULT, THREADS, TORCH_PATH)),
+    "entropy": Table(
+        "TanhNormal entropy", "training_works.tanh_normal_entropy", (DEFAULT, THREADS, TORCH_PATH)
+    ),
+    "families": Table("Other families", "family_works.works", (DEFAULT, UNVALIDATED, THREADS, TORCH_PATH)),
+    "pyro": Table("Steps of SVI", "pyro_works.works", (DEFAULT, THREADS, TORCH_PATH)),
+    "updates": Table("Whole updates", "update_works.works", (DEFAULT, THREADS, TORCH_PATH)),
+    "sampling": Table("Heads that sample, validation off", "head_works.works", FORWARD),
+    "containers": Table("Containers", "container_works.works", (DEFAULT,)),
+    "compiled": Table("Under Inductor", "compiled_works.works", (UNVALIDATED,)),
 }
 
 
-def row(result: Result, has_target: bool) -> str:
-    work, peer = result.work, result.peer
-    target = (
-        f"{work.needs}{'' if result.ratio >= work.needs else ' (missed)'}"
-        if has_target and work.needs
-        else ""
-    )
-    crashed = f" ({', '.join(result.crashed)} failed)" if result.crashed else ""
-    times = f"{result.ours * 1e6:,.1f} | {result.theirs * 1e6:,.1f}"
-    return f"| {work.name} | {work.size} | {times} | {peer}{crashed} | {result.ratio:.2f} | {target} |"
-
-
-def print_table(table: Table, device: torch.device, rounds: int, only: str) -> None:
-    module, function = table.source.split(".")
+def measure_column(table: Table, column: Column, options: argparse.Namespace) -> list[Result]:
+    module, function = (column.source or table.source).split(".")
     works = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-    # After the imports, as TorchRL changes this default, and for each table, as compiling does too.
-    torch.distributions.Distribution.set_default_validate_args(table.validate)
-    torch.set_num_threads(table.threads)
+    # After the imports, as TorchRL changes this default, and for each column, as compiling does too.
+    torch.distributions.Distribution.set_default_validate_args(column.validate)
+    torch.set_num_threads(column.threads)
     torch.manual_seed(0)
-    print(f"\n### {table.title}\n\n| work | size | ours, µs | peer, µs | fastest peer | ratio | aim |")
-    print("|---|---|--:|--:|---|--:|---|")
-    groups: dict[str, list[float]] = {}
-    for work in works(device):
-        if only in work.name:
-            result = measure(work, device, rounds)
-            groups.setdefault(work.group, []).append(result.ratio)
-            print(row(result, table.has_targets), flush=True)
-    for group, ratios in groups.items():
-        if group:
-            print(f"| **{group}, geometric mean** | | | | | **{statistics.geometric_mean(ratios):.2f}** | |")
+    chosen = (work for work in works(options.device) if options.only in work.name)
+    with contextlib.nullcontext() if column.is_native else torch_formulas_only():
+        return [measure(work, options.device, options.rounds) for work in chosen]
+
+
+def cell(result: Result, column: Column) -> str:
+    is_missed = column.aimed and result.ratio < (result.work.needs or 0)
+    return f"{result.ratio:.{2 if result.ratio > 0.1 else 3}f}{' †' if is_missed else ''}"
+
+
+def print_table(table: Table, options: argparse.Namespace) -> None:
+    columns = [column for column in table.columns if column.aimed or not options.aimed]
+    rows = list(zip(*(measure_column(table, column, options) for column in columns)))
+    titles = " | ".join(column.title for column in columns)
+    print(f"\n### {table.title}\n\n| work | size | ours, µs | fastest peer | aim | {titles} |")
+    print("|---|---|--:|---|--:|" + "--:|" * len(columns))
+    for row in rows:
+        first, work = row[0], row[0].work
+        peer = first.peer + (f" ({', '.join(first.crashed)} failed)" if first.crashed else "")
+        cells = " | ".join(map(cell, row, columns))
+        print(
+            f"| {work.name} | {work.size} | {first.ours * 1e6:,.0f} | {peer} | {work.needs or ''} | {cells} |"
+        )
+    for group in dict.fromkeys(row[0].work.group for row in rows if row[0].work.group):
+        by_column = zip(*(row for row in rows if row[0].work.group == group))
+        means = (statistics.geometric_mean(result.ratio for result in results) for results in by_column)
+        print(
+            f"| **{group}, geometric mean** | | | | |", " | ".join(f"**{mean:.2f}**" for mean in means), "|"
+        )
+    sys.stdout.flush()
 
 
 def import_seconds() -> float:
@@ -77,22 +113,21 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--tables", nargs="+", choices=[*TABLES, "import"], default=[*TABLES, "import"])
     parser.add_argument("--only", default="", help="run just the works whose name contains this")
-    parser.add_argument("--rounds", type=int, default=25, help="turns that each library gets")
+    parser.add_argument("--aimed", action="store_true", help="run just the columns that have aims")
+    parser.add_argument("--rounds", type=int, default=25, help="turns that each library gets, at most")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if options.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("this torch sees no CUDA device")
     warnings.simplefilter("ignore")
-    on_gpu = options.device.type == "cuda"
-    print(
-        f"torch {torch.__version__} on {torch.cuda.get_device_name(options.device) if on_gpu else 'the CPU'}"
-    )
+    place = torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else "the CPU"
+    print(f"torch {torch.__version__} on {place}, with the {tensordist.backend()} back end")
     for name in options.tables:
         if name == "import":
             print(f"\n`import tensordist` adds {import_seconds() * 1e3:.0f} ms to `import torch`.")
         else:
-            print_table(TABLES[name], options.device, options.rounds, options.only)
+            print_table(TABLES[name], options)
 
 
 if __name__ == "__main__":

@@ -81,4 +81,4 @@ def works(device: torch.device) -> Iterator[Work]:
                 library: lambda module=module, build=builders[name]: _sample_and_log_prob(build(module))
                 for library, module in ((OURS, tensordist), ("torch", torch.distributions))
             }
-            yield Work(name, f"{count:,}", 0.8, runners, "other families")
+            yield Work(name, f"{count:,}", 0.9, runners, "other families")

@@ -26,7 +26,7 @@ def _sample_log_prob_and_entropy(d: Any) -> tuple[Tensor, ...]:
 
 
 def _reparameterised_with_entropy(d: Any) -> tuple[Tensor, ...]:
-    draw = d.rsample()
+    draw = d.rsample() if hasattr(d, "rsample") else d.sample()  # SB3's sample is reparameterised.
     return draw, d.log_prob(draw), d.entropy()
 
 
@@ -37,30 +37,27 @@ def _reparameterised(d: Any) -> tuple[Tensor, ...]:
     return draw, d.log_prob(draw)
 
 
-def _runners(step: Callable[[Any], Any], builders: Builders) -> dict[str, Runner]:
+def runners_of(step: Callable[[Any], Any], builders: Builders) -> dict[str, Runner]:
     return {library: lambda build=build: step(build()) for library, build in builders.items()}
 
 
-def _normal(loc: Tensor, scale: Tensor) -> dict[str, Runner]:
-    head, log_scale = (
-        sb3.DiagGaussianDistribution(loc.shape[-1]),
-        scale.detach().log().requires_grad_(loc.requires_grad),
-    )
-
-    def baselines() -> tuple[Tensor, ...]:
-        draw = head.proba_distribution(loc, log_scale).sample()
-        return draw, head.log_prob(draw), head.entropy()
-
-    builders: Builders = {
+def normal_builders(loc: Tensor, scale: Tensor) -> Builders:
+    head = sb3.DiagGaussianDistribution(loc.shape[-1])
+    log_scale = scale.detach().log().requires_grad_(loc.requires_grad)
+    return {
         OURS: lambda: tensordist.Normal(loc, scale, event_dims=1),
         "torch": lambda: td.Independent(td.Normal(loc, scale), 1),
         "tensorcontainer": lambda: tc.TensorIndependent(tc.TensorNormal(loc, scale), 1),
         "TorchRL": lambda: rl.IndependentNormal(loc, scale),
+        "SB3": lambda: head.proba_distribution(loc, log_scale),
     }
-    return _runners(_reparameterised_with_entropy, builders) | {"SB3": baselines}
 
 
-def _tanh_normal(loc: Tensor, scale: Tensor) -> dict[str, Runner]:
+def _normal(loc: Tensor, scale: Tensor) -> dict[str, Runner]:
+    return runners_of(_reparameterised_with_entropy, normal_builders(loc, scale))
+
+
+def tanh_normal_runners(loc: Tensor, scale: Tensor) -> dict[str, Runner]:
     head = sb3.SquashedDiagGaussianDistribution(loc.shape[-1])
     log_scale = scale.detach().log().requires_grad_(loc.requires_grad)
     builders: Builders = {
@@ -71,18 +68,21 @@ def _tanh_normal(loc: Tensor, scale: Tensor) -> dict[str, Runner]:
         "tensorcontainer": lambda: tc.TensorIndependent(tc.TensorTanhNormal(loc, scale), 1),
         "TorchRL": lambda: rl.TanhNormal(loc, scale, event_dims=1),
     }
-    return _runners(_reparameterised, builders) | {"SB3": lambda: head.log_prob_from_params(loc, log_scale)}
+    return runners_of(_reparameterised, builders) | {"SB3": lambda: head.log_prob_from_params(loc, log_scale)}
 
 
-def _categorical(logits: Tensor) -> dict[str, Runner]:
+def categorical_builders(logits: Tensor) -> Builders:
     head = sb3.CategoricalDistribution(logits.shape[-1])
-    builders: Builders = {
+    return {
         OURS: lambda: tensordist.Categorical(logits=logits),
         "torch": lambda: td.Categorical(logits=logits),
         "tensorcontainer": lambda: tc.TensorCategorical(logits=logits),
         "SB3": lambda: head.proba_distribution(logits),
     }
-    return _runners(_sample_log_prob_and_entropy, builders)
+
+
+def _categorical(logits: Tensor) -> dict[str, Runner]:
+    return runners_of(_sample_log_prob_and_entropy, categorical_builders(logits))
 
 
 def _joint(loc: Tensor, scale: Tensor, logits: Tensor) -> dict[str, Runner]:
@@ -112,7 +112,7 @@ def _divergence(ours: Callable[[int], Any], torchs: Callable[[int], Any]) -> dic
     }
 
 
-def _forward_works(device: torch.device, gradients: bool) -> Iterator[Work]:
+def works(device: torch.device, gradients: bool = False) -> Iterator[Work]:
     def real(*shape: int) -> Tensor:
         return torch.randn(shape, device=device).requires_grad_(gradients)
 
@@ -122,7 +122,7 @@ def _forward_works(device: torch.device, gradients: bool) -> Iterator[Work]:
     sizes = (1, 6), (256, 6), (16384, 32)
     for name, runners, targets in (
         ("Normal", _normal, (1.5, 1.5, 1)),
-        ("TanhNormal", _tanh_normal, (1.5, 1.5, 1.3)),
+        ("TanhNormal", tanh_normal_runners, (1.5, 1.5, 1.3)),
     ):
         for (rows, width), needs in zip(sizes, targets, strict=True):
             yield Work(
@@ -146,13 +146,13 @@ def _forward_works(device: torch.device, gradients: bool) -> Iterator[Work]:
         OURS: lambda: tensordist.Categorical(logits=logits[0], mask=mask),
         "TorchRL": lambda: rl.MaskedCategorical(logits=logits[0], mask=mask),
     }
-    yield Work("masked Categorical", "256x18", 1, _runners(_sample_log_prob_and_entropy, masked))
+    yield Work("masked Categorical", "256x18", 1, runners_of(_sample_log_prob_and_entropy, masked))
     # tensorcontainer's class of this name is a clamp, which is other work.
     truncated: Builders = {
         OURS: lambda: tensordist.TruncatedNormal(loc[0], scale[0], -1.0, 1.0, event_dims=1),
         "TorchRL": lambda: rl.TruncatedNormal(loc[0], scale[0]),
     }
-    yield Work("TruncatedNormal", "256x6", 1, _runners(_reparameterised, truncated))
+    yield Work("TruncatedNormal", "256x6", 1, runners_of(_reparameterised, truncated))
     yield Work("Joint", "256x(6 + 18)", 1, _joint(loc[0], scale[0], logits[0]))
     normals = _divergence(
         lambda i: tensordist.Normal(loc[i], scale[i], event_dims=1),
@@ -170,17 +170,4 @@ def _forward_works(device: torch.device, gradients: bool) -> Iterator[Work]:
         "tensorcontainer": lambda: tc.TensorOneHotCategoricalStraightThrough(logits=latents),
         "TorchRL": lambda: rl.OneHotCategorical(logits=latents),
     }
-    yield Work("straight-through one-hot", "1024x32x32", 1, _runners(_reparameterised, one_hot))
-
-
-def works(device: torch.device) -> Iterator[Work]:
-    return _forward_works(device, gradients=False)
-
-
-def backward_works(device: torch.device) -> Iterator[Work]:
-    def with_backward(runner: Any) -> Runner:
-        return lambda: sum(result.sum() for result in runner() if result.requires_grad).backward()
-
-    for work in _forward_works(device, gradients=True):
-        work.runners = {library: with_backward(runner) for library, runner in work.runners.items()}
-        yield work
+    yield Work("straight-through one-hot", "1024x32x32", 1, runners_of(_reparameterised, one_hot))

@@ -80,7 +80,9 @@ def _sparse_gamma(make: Make, prefix: str) -> Programs:
             pyro.sample("counts", make("Poisson", loadings @ weights).to_event(1), obs=counts)
 
     def site(name: str, event_dims: int, *shape: int) -> None:
-        concentration, rate = (_positive(f"{prefix}{name} {part}", *shape) for part in ("concentration", "rate"))
+        concentration, rate = (
+            _positive(f"{prefix}{name} {part}", *shape) for part in ("concentration", "rate")
+        )
         pyro.sample(name, make("Gamma", concentration, rate).to_event(event_dims))
 
     def guide() -> None:
@@ -101,7 +103,9 @@ def works(device: torch.device) -> Iterator[Work]:
     ):
         pyro.clear_param_store()
         runners = {
-            library: SVI(*programs(make, library), pyro.optim.Adam({"lr": 1e-3}), loss(max_plate_nesting=1)).step
+            library: SVI(
+                *programs(make, library), pyro.optim.Adam({"lr": 1e-3}), loss(max_plate_nesting=1)
+            ).step
             for library, make in MAKERS.items()
         }
         yield Work(name, size, 1, runners)

@@ -1,6 +1,7 @@
 """`cdf` and `icdf` against `scipy.stats`, in float64, with parameters that vary by element."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from scipy import stats
@@ -14,7 +15,9 @@ def _between(low: float, high: float, count: int) -> Tensor:
     return low + (high - low) * torch.rand(count, dtype=torch.float64)
 
 
-def _families(count: int) -> dict[str, tuple[tuple[Tensor, ...], stats.rv_continuous, tuple[Tensor | float, ...]]]:
+def _families(
+    count: int,
+) -> dict[str, tuple[tuple[Tensor, ...], stats.rv_continuous, tuple[Tensor | float, ...]]]:
     """Our arguments, and SciPy's distribution with its arguments."""
     first, second, loc = _between(0.5, 20, count), _between(0.5, 20, count), _between(-2, 2, count)
     probs, trials = _between(0.05, 0.95, count), _between(1, 100, count).round()
@@ -41,6 +44,6 @@ def works(device: torch.device) -> Iterator[Work]:
                 runners = {
                     OURS: lambda f=family, m=method, t=tensors: getattr(f(*t[1:]), m)(t[0]),
                     # Freezing a distribution would cost SciPy more than a small call.
-                    "SciPy": lambda f=getattr(scipy_family, their_method), a=arrays: f(*a),
+                    "SciPy": partial(getattr(scipy_family, their_method), *arrays),
                 }
                 yield Work(f"{name} {method}", f"{count:,}", 0.8, runners, "distribution functions")

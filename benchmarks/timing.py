@@ -11,6 +11,8 @@ import torch
 
 OURS = "tensordist"
 Runner = Callable[[], object]
+# A slow work stops after this many seconds, once it has had the fewest rounds.
+PATIENCE, FEWEST_ROUNDS = 0.3, 3
 
 
 @dataclass
@@ -51,18 +53,21 @@ def measure(work: Work, device: torch.device, rounds: int) -> Result:
     calls, crashed = {}, []
     for name, runner in work.runners.items():
         try:
-            _seconds_per_call(runner, 2, device)
+            first = _seconds_per_call(runner, 1, device)
         except Exception:
             if name == OURS:
                 raise
             crashed.append(name)  # A peer that cannot do the work is reported, and is no rival.
             continue
-        calls[name] = max(1, round(0.001 / min(_seconds_per_call(runner, 1, device) for _ in range(3))))
+        trials = [_seconds_per_call(runner, 1, device) for _ in range(3 if first < 0.02 else 1)]
+        calls[name] = max(1, round(0.001 / min(trials)))
     turns: dict[str, list[float]] = {name: [] for name in calls}
-    gc.collect()
     gc.disable()
+    deadline = time.perf_counter() + PATIENCE
     try:
-        for _ in range(rounds):
+        for done in range(rounds):
+            if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+                break
             for name, count in calls.items():
                 turns[name].append(_seconds_per_call(work.runners[name], count, device))
     finally:

@@ -32,7 +32,10 @@ def heads(device: torch.device) -> Iterator[Work]:
     for name in ("Normal", "Categorical", "TanhNormal"):
         for rows in ROWS:
             width = 18 if name == "Categorical" else 6
-            real, scale = _learned(-2, 2, rows, width, device=device), _learned(0.3, 1.3, rows, width, device=device)
+            real, scale = (
+                _learned(-2, 2, rows, width, device=device),
+                _learned(0.3, 1.3, rows, width, device=device),
+            )
             if name == "TanhNormal":
                 runners = head_works.tanh_normal_runners(real, scale)
             elif name == "Normal":
@@ -76,7 +79,11 @@ def tanh_normal_entropy(device: torch.device) -> Iterator[Work]:
 
     def estimate() -> tuple[Tensor]:
         u = loc + scale * torch.randn_like(loc)
-        return ((scale.log() + 0.5 * math.log(2 * math.pi * math.e) + 2 * (math.log(2) - u - softplus(-2 * u))).sum(-1),)
+        return (
+            (
+                scale.log() + 0.5 * math.log(2 * math.pi * math.e) + 2 * (math.log(2) - u - softplus(-2 * u))
+            ).sum(-1),
+        )
 
     runners = {
         OURS: with_backward(lambda: (tensordist.TanhNormal(loc, scale, event_dims=1).entropy(),)),

@@ -29,7 +29,10 @@ def _ppo(policy_of: Callable[[Tensor, Tensor], Any], rows: int, device: torch.de
     actor, critic = _network(OBSERVATIONS, 64, ACTIONS).to(device), _network(OBSERVATIONS, 64, 1).to(device)
     log_scale = torch.zeros(ACTIONS, device=device, requires_grad=True)
     optimiser = torch.optim.Adam([*actor.parameters(), *critic.parameters(), log_scale], 1e-5)
-    observations, (advantages, returns) = torch.randn(rows, OBSERVATIONS, device=device), torch.randn(2, rows, device=device)
+    observations, (advantages, returns) = (
+        torch.randn(rows, OBSERVATIONS, device=device),
+        torch.randn(2, rows, device=device),
+    )
     with torch.no_grad():
         old = policy_of(actor(observations), log_scale)
         actions = old.sample()
@@ -74,7 +77,9 @@ def _sac(act: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], rows: int, devi
 
 
 def _torch_squashed(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    policy = td.Independent(td.TransformedDistribution(td.Normal(loc, scale), td.TanhTransform(cache_size=1)), 1)
+    policy = td.Independent(
+        td.TransformedDistribution(td.Normal(loc, scale), td.TanhTransform(cache_size=1)), 1
+    )
     actions = policy.rsample()
     return actions, policy.log_prob(actions)
 

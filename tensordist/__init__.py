@@ -64,6 +64,7 @@ from tensordist._core import (
 )
 from tensordist._core.torch_conversion import from_torch
 from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
+from tensordist._families import fused as _fused  # noqa: F401
 from tensordist._families.binary import (
     Bernoulli,
     ContinuousBernoulli,
@@ -127,6 +128,7 @@ from tensordist._families.multivariate import (
 from tensordist._hosts.pickles import keep_released_paths as _keep_released_paths
 from tensordist._hosts.tensordict import from_tensordict, to_tensordict
 from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodules
+from tensordist._kernels.native import backend
 from tensordist._modules.distribution_module import DistributionModule
 from tensordist._modules.policy_head import PolicyHead
 from tensordist._transforms import TensorTransform
@@ -237,6 +239,7 @@ __all__ = [
     "VonMises",
     "Weibull",
     "Wishart",
+    "backend",
     "biject_to",
     "cat",
     "component",

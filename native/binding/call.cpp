@@ -57,7 +57,8 @@ public:
         for (int i = 0; i < input_count_; ++i) {
             const Argument& input = inputs_[i];
             Argument gradient;
-            Owned tensor = input.requires_grad ? new_tensor(input, input.shape, input.dtype, gradient) : none();
+            Owned tensor =
+                input.requires_grad ? new_tensor(input, input.shape, input.dtype, gradient) : none();
             PyTuple_SetItem(results.get(), i, tensor.release());
             describe(gradient, kernel_.inputs[i], job_.outputs[job_.output_count++]);
         }

@@ -9,8 +9,9 @@ namespace {
 constexpr struct {
     const char* name;
     int code, bits;
-} kDtypes[] = {{"float32", dlpack::kFloat, 32}, {"float64", dlpack::kFloat, 64}, {"bfloat16", dlpack::kBFloat, 16},
-               {"float16", dlpack::kFloat, 16}, {"int64", dlpack::kInt, 64},     {"bool", dlpack::kBool, 8}};
+} kDtypes[] = {{"float32", dlpack::kFloat, 32},   {"float64", dlpack::kFloat, 64},
+               {"bfloat16", dlpack::kBFloat, 16}, {"float16", dlpack::kFloat, 16},
+               {"int64", dlpack::kInt, 64},       {"bool", dlpack::kBool, 8}};
 constexpr int kDtypeCount = sizeof kDtypes / sizeof *kDtypes;
 
 // These live as long as the process.
@@ -73,11 +74,15 @@ Owned allocate(const Argument& like, const Argument& wanted) {
     // Parsing a shape and a dtype takes longer than a small allocation.
     const bool has_dtype = like.dtype == wanted.dtype;
     if (has_dtype && has_layout(like, wanted)) return own(call(empty_like, like.tensor).release());
-    const Owned sizes = own(PyTuple_New(wanted.shape.ndim));
-    for (int dim = 0; dim < wanted.shape.ndim; ++dim) {
-        PyTuple_SetItem(sizes.get(), dim, own(PyLong_FromLongLong(wanted.shape.sizes[dim])).release());
+    // torch parses separate sizes faster than a tuple of them.
+    const int ndim = wanted.shape.ndim;
+    const Owned arguments = own(ndim ? PyTuple_New(1 + ndim) : Py_BuildValue("(O())", Py_None));
+    Py_IncRef(like.tensor);
+    PyTuple_SetItem(arguments.get(), 0, like.tensor);
+    for (int dim = 0; dim < ndim; ++dim) {
+        PyTuple_SetItem(arguments.get(), 1 + dim,
+                        own(PyLong_FromLongLong(wanted.shape.sizes[dim])).release());
     }
-    const Owned arguments = own(PyTuple_Pack(2, like.tensor, sizes.get()));
     PyObject* keywords = has_dtype ? nullptr : dtype_keywords[static_cast<int>(wanted.dtype)];
     return own(PyObject_Call(new_empty, arguments.get(), keywords));
 }

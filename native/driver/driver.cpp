@@ -27,7 +27,8 @@ void with_length(Index length, Use use) {
     if constexpr (kLongest < 2) {
         use(length);
     } else {
-        length == kLongest ? use(std::integral_constant<Index, kLongest>{}) : with_length<kLongest - 1>(length, use);
+        length == kLongest ? use(std::integral_constant<Index, kLongest>{})
+                           : with_length<kLongest - 1>(length, use);
     }
 }
 
@@ -53,8 +54,9 @@ void copy_runs(const Stored* from, const Runs runs, Real* __restrict to) {
 template <class Real>
 void gather(const Operand& operand, Index start, Index count, Real* buffer) {
     with_numbers(operand.dtype, operand.data, [&](const auto* data) {
-        operand.layout.for_each_group(
-            start, count, [=](Index done, const Runs& runs) { copy_runs(data + runs.offset, runs, buffer + done); });
+        operand.layout.for_each_group(start, count, [=](Index done, const Runs& runs) {
+            copy_runs(data + runs.offset, runs, buffer + done);
+        });
     });
 }
 

@@ -62,7 +62,8 @@ public:
         }
         for (Index done = 0, first = place[0]; done < count; first = 0) {
             const Index length = std::min(sizes_[0] - first, count - done);
-            const Index runs = length < sizes_[0] ? 1 : std::min(sizes_[1] - place[1], (count - done) / length);
+            const Index runs =
+                length < sizes_[0] ? 1 : std::min(sizes_[1] - place[1], (count - done) / length);
             visit(done, Runs{offset + first * strides_[0], length, strides_[0], runs, strides_[1]});
             done += runs * length;
             offset += runs * strides_[1];

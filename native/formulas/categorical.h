@@ -7,7 +7,8 @@
 namespace tensordist {
 namespace {
 
-// Of three inputs from `first` on: logits, mask and temperature. A row that is no distribution has a NaN total.
+// Of three inputs from `first` on: logits, mask and temperature. A row that is no distribution has a NaN
+// total.
 template <class Real>
 struct Softmax {
     using V = Vector<Real>;
@@ -53,7 +54,8 @@ struct Softmax {
         if (rows.wants(first + 2)) {
             rows.write(first + 2, -rows.sum([&](Index k) { return table[k] * finite(log_weights[k]); }));
         }
-        for (Index k = 0; k < rows.steps(); ++k) table[k] = select(log_weights[k] == dominant, -others, table[k]);
+        for (Index k = 0; k < rows.steps(); ++k)
+            table[k] = select(log_weights[k] == dominant, -others, table[k]);
         rows.write_table(first, table);
     }
 
@@ -83,7 +85,8 @@ struct CategoricalLogProb : OverClasses {
     static void forward(auto& rows) {
         const Softmax softmax(rows, 0);
         const auto index = rows.read(3);
-        const auto picked = rows.sum([&](Index k) { return select(rows.class_at(k) == index, softmax.logs[k], 0.0); });
+        const auto picked =
+            rows.sum([&](Index k) { return select(rows.class_at(k) == index, softmax.logs[k], 0.0); });
         const auto log_prob = select(is_class(rows, index), picked, -kInfinity) - softmax.log_total;
         rows.write(0, only_where(~is_nan(index), log_prob));
     }
@@ -109,8 +112,9 @@ struct CategoricalEntropy : OverClasses {
     static void backward(auto& rows) {
         const Softmax softmax(rows, 0);
         const auto mean = softmax.mean_log_weight(rows), share = rows.read(3) / softmax.total;
-        softmax.write_gradients(
-            rows, [&](Index k) { return softmax.weights[k] * (mean - softmax.finite(softmax.logs[k])) * share; });
+        softmax.write_gradients(rows, [&](Index k) {
+            return softmax.weights[k] * (mean - softmax.finite(softmax.logs[k])) * share;
+        });
     }
 };
 
@@ -126,17 +130,24 @@ struct CategoricalDivergence : OverClasses {
         V p_unit, q_unit, shift;
 
         explicit Pairing(Rows<Real>& rows)
-            : p(rows, 0), q(rows, 3), p_unit(1 / p.total), q_unit(1 / q.total), shift(q.log_total - p.log_total) {}
+            : p(rows, 0),
+              q(rows, 3),
+              p_unit(1 / p.total),
+              q_unit(1 / q.total),
+              shift(q.log_total - p.log_total) {}
 
         V p_at(Index k) const { return p.weights[k] * p_unit; }
         V q_at(Index k) const { return q.weights[k] * q_unit; }
-        V log_ratio(Index k) const { return select(p.logs[k] == -kInfinity, 2.0, (q.logs[k] - p.logs[k]) - shift); }
+        V log_ratio(Index k) const {
+            return select(p.logs[k] == -kInfinity, 2.0, (q.logs[k] - p.logs[k]) - shift);
+        }
 
         // The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal rows keep their digits.
         V divergence(const Rows<Real>& rows) const {
             return rows.sum([&](Index k) {
                 const V gap = log_ratio(k), near = p_at(k) * expm1mx(smaller(gap, 1));
-                return select(gap > 1, q_at(k) - p_at(k) * (gap + 1), select(gap == -kInfinity, kInfinity, near));
+                return select(gap > 1, q_at(k) - p_at(k) * (gap + 1),
+                              select(gap == -kInfinity, kInfinity, near));
             });
         }
     };
@@ -148,10 +159,12 @@ struct CategoricalDivergence : OverClasses {
         const auto gradient = rows.read(6);
         both.q.write_gradients(rows, [&](Index k) {
             const auto gap = both.log_ratio(k);
-            return select(gap > 1, both.q_at(k) - both.p_at(k), both.p_at(k) * expm1(smaller(gap, 1))) * gradient;
+            return select(gap > 1, both.q_at(k) - both.p_at(k), both.p_at(k) * expm1(smaller(gap, 1))) *
+                   gradient;
         });
         const auto mean = rows.sum([&](Index k) { return both.p_at(k) * both.log_ratio(k); });
-        both.p.write_gradients(rows, [&](Index k) { return both.p_at(k) * (mean - both.log_ratio(k)) * gradient; });
+        both.p.write_gradients(rows,
+                               [&](Index k) { return both.p_at(k) * (mean - both.log_ratio(k)) * gradient; });
     }
 };
 

@@ -12,9 +12,11 @@ struct IsWithin : Elementwise {
     static constexpr int kNanoseconds = 1;
 
     static auto evaluate(auto x, auto low, auto high, auto may_be_low, auto may_be_high, auto is_whole) {
-        const auto is_inside = (is_set(may_be_low) ? x >= low : x > low) & (is_set(may_be_high) ? x <= high : x < high);
+        const auto is_inside =
+            (is_set(may_be_low) ? x >= low : x > low) & (is_set(may_be_high) ? x <= high : x < high);
         // From 1 / epsilon on, the conversion of an integer may have rounded it into the interval.
-        return is_set(is_whole) ? is_inside & (nearest_whole(x) == x) & (magnitude(x) < 1 / x.kEpsilon) : is_inside;
+        return is_set(is_whole) ? is_inside & (nearest_whole(x) == x) & (magnitude(x) < 1 / x.kEpsilon)
+                                : is_inside;
     }
 };
 

@@ -19,7 +19,8 @@ auto summed_entropy(Doubles mean, Doubles variance, auto log_mass_at, auto ratio
         const auto entropy = select(active, -exp(log_mass) * log_mass, 0.0);
         sum = sum + entropy;
         log_mass = select(active, log_mass + log(ratio(count)), 0.0);
-        active = active & (value(log_mass) > -kInfinity) & ((count <= mean) | (value(entropy) > 1e-19 * value(sum)));
+        active = active & (value(log_mass) > -kInfinity) &
+                 ((count <= mean) | (value(entropy) > 1e-19 * value(sum)));
         count = count + 1;
     }
     return only_where(is_known & ~active, sum);
@@ -51,7 +52,8 @@ struct BinomialEntropy : CountEntropy {
         const auto odds = rarer.success / rarer.failure;
         const Doubles mean = only_where(is_count(total), total * value(rarer.success));
         return summed_entropy(
-            mean, mean * value(rarer.failure), [&](Doubles k) { return binomial_log_mass(k, total - k, rarer); },
+            mean, mean * value(rarer.failure),
+            [&](Doubles k) { return binomial_log_mass(k, total - k, rarer); },
             [&](Doubles k) { return odds * ((total - k) / (k + 1)); });
     }
 };

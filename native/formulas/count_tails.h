@@ -7,7 +7,9 @@
 namespace tensordist {
 namespace {
 
-auto poisson_log_tail(Doubles count, const auto& rate, Where upper) { return log_gamma_tail(count + 1, rate, ~upper); }
+auto poisson_log_tail(Doubles count, const auto& rate, Where upper) {
+    return log_gamma_tail(count + 1, rate, ~upper);
+}
 
 // Of the number of successes before a number of failures.
 auto negative_binomial_log_tail(Doubles count, const auto& failures, const auto& outcomes, Where upper) {
@@ -66,7 +68,8 @@ struct PoissonTail : TailFunction {
     static constexpr unsigned kDifferentiable = 0b01;
 
     static auto evaluate(auto rate, Doubles x, Doubles upper, Doubles is_log, Doubles is_float32) {
-        const auto log_tail = with_ends(poisson_log_tail(round_down(x), rate, upper != 0), x < 0, x == kInfinity, upper);
+        const auto log_tail =
+            with_ends(poisson_log_tail(round_down(x), rate, upper != 0), x < 0, x == kInfinity, upper);
         return count_tail_as_asked(log_tail, upper, is_log, is_float32);
     }
 };
@@ -94,8 +97,10 @@ struct NegativeBinomialTail : TailFunction {
 
     static auto evaluate(auto failures, auto probs, auto logits, Doubles x, Doubles upper, Doubles is_log,
                          Doubles is_float32) {
-        const auto inside = negative_binomial_log_tail(round_down(x), failures, trial(probs, logits), upper != 0);
-        return count_tail_as_asked(with_ends(inside, x < 0, x == kInfinity, upper), upper, is_log, is_float32);
+        const auto inside =
+            negative_binomial_log_tail(round_down(x), failures, trial(probs, logits), upper != 0);
+        return count_tail_as_asked(with_ends(inside, x < 0, x == kInfinity, upper), upper, is_log,
+                                   is_float32);
     }
 };
 
@@ -119,7 +124,8 @@ struct BinomialQuantile : QuantileFunction {
         const auto outcomes = trial(value(probs), value(logits));
         const auto log_cdf = [&](Doubles count) { return BinomialTail::log_tail(count, total, outcomes, 0); };
         const Doubles guess = cornish_fisher(value(level), total * outcomes.success, outcomes.failure);
-        return only_where(~is_nan(guess), search_counts(log_cdf, value(level), smaller(guess, total), is_float32));
+        return only_where(~is_nan(guess),
+                          search_counts(log_cdf, value(level), smaller(guess, total), is_float32));
     }
 };
 
@@ -127,7 +133,8 @@ struct NegativeBinomialQuantile : QuantileFunction {
     static constexpr const char* kInputs = "rrrra";
     static constexpr unsigned kDifferentiable = 0b1111;
 
-    static Doubles evaluate(auto given_failures, auto probs, auto logits, auto given_level, Doubles is_float32) {
+    static Doubles evaluate(auto given_failures, auto probs, auto logits, auto given_level,
+                            Doubles is_float32) {
         const Doubles failures = value(given_failures), level = value(given_level);
         const auto outcomes = trial(value(probs), value(logits));
         const auto log_cdf = [&](Doubles count) {

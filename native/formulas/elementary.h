@@ -14,12 +14,15 @@ struct GeneralizedParetoLogProb : Elementwise {
         const auto z = (x - loc) / scale;
         const auto growth = concentration * z;
         // log1p(growth) / growth, whose slope cancels near 0 in the plain form.
-        const auto near = select(magnitude(value(growth)) < 1e-50, 0.5 * growth, log1p_shortfall(growth) / growth);
+        const auto near =
+            select(magnitude(value(growth)) < 1e-50, 0.5 * growth, log1p_shortfall(growth) / growth);
         const auto share = select(magnitude(value(growth)) < 0.25, 1.0 - near, log1p(growth) / growth);
         // The support ends where torch rounds its end to.
         const Doubles rounding = 1e-6 * (1 + magnitude(value(concentration) * value(loc) / value(scale)));
-        const Where is_known = is_between(z, 0, 1e100) & (value(growth) > select(value(growth) < 0, rounding - 1, -1.0));
-        return only_where(is_known & (value(growth) < 1e100), -log(scale) - (concentration + 1.0) * z * share);
+        const Where is_known =
+            is_between(z, 0, 1e100) & (value(growth) > select(value(growth) < 0, rounding - 1, -1.0));
+        return only_where(is_known & (value(growth) < 1e100),
+                          -log(scale) - (concentration + 1.0) * z * share);
     }
 };
 

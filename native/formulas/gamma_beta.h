@@ -11,7 +11,8 @@ namespace {
 // The log-density of a gamma variable at x > 0, less `log_peak(a)`.
 auto gamma_log_density_less_peak(const auto& a, const auto& inverse_mean, const auto& x) {
     const auto ratio = x * inverse_mean;
-    const Where is_known = is_moderate(a) & is_between(inverse_mean, 1e-200, 1e200) & is_between(ratio, 1e-307, 1e200);
+    const Where is_known =
+        is_moderate(a) & is_between(inverse_mean, 1e-200, 1e200) & is_between(ratio, 1e-307, 1e200);
     return only_where(is_known, (a - 1.0) * log(ratio) - a * (ratio - 1.0) + log(inverse_mean));
 }
 
@@ -50,7 +51,8 @@ struct BetaLogProb : Elementwise {
 
     static auto evaluate(auto a, auto b, auto x) {
         const auto total = a + b;
-        return gamma_log_density_less_peak(a, total / a, x) + gamma_log_density_less_peak(b, total / b, 1.0 - x) +
+        return gamma_log_density_less_peak(a, total / a, x) +
+               gamma_log_density_less_peak(b, total / b, 1.0 - x) +
                (log_peak(a) + log_peak(b) - log_peak(total));
     }
 };

@@ -11,12 +11,16 @@ struct Quick : Elementwise {
     static constexpr int kNanoseconds = 1;
 };
 
-auto normal_log_density(const auto& z, const auto& scale) { return -0.5 * z * z - (log(scale) + kHalfLogTwoPi); }
+auto normal_log_density(const auto& z, const auto& scale) {
+    return -0.5 * z * z - (log(scale) + kHalfLogTwoPi);
+}
 
 struct NormalLogProb : Quick {
     static constexpr const char* kInputs = "rrr";
 
-    static auto evaluate(auto loc, auto scale, auto x) { return normal_log_density((x - loc) / scale, scale); }
+    static auto evaluate(auto loc, auto scale, auto x) {
+        return normal_log_density((x - loc) / scale, scale);
+    }
 };
 
 struct NormalEntropy : Quick {
@@ -32,7 +36,8 @@ struct NormalDivergence : Quick {
         const auto ratio = p_scale / q_scale;
         // The subtraction is exact where the scales meet and the terms cancel.
         const auto excess = with_tangent(value(p_scale - q_scale) / value(q_scale), tangent(ratio));
-        const auto drop = with_tangent(fall(value(ratio), value(excess)), tangent(ratio) * value(excess / ratio));
+        const auto drop =
+            with_tangent(fall(value(ratio), value(excess)), tangent(ratio) * value(excess / ratio));
         const auto is_known = is_between(ratio, 1e-18, 1e18) & (value(q_scale) > 0);
         return only_where(is_known, drop + 0.5 * (square(excess) + square((p_loc - q_loc) / q_scale)));
     }

@@ -42,7 +42,9 @@ struct BetaQuantileLogit : QuantileFunction {
     static constexpr const char* kInputs = "rrra";
     static constexpr unsigned kDifferentiable = 0b0111;
 
-    static auto evaluate(auto a, auto b, auto p, Doubles upper) { return beta_quantile_logit(a, b, p, upper != 0); }
+    static auto evaluate(auto a, auto b, auto p, Doubles upper) {
+        return beta_quantile_logit(a, b, p, upper != 0);
+    }
 };
 
 }  // namespace

@@ -55,7 +55,8 @@ struct StudentTTail : TailFunction {
         if (const Where is_linear = is_central(value(z), value(h)); any(is_linear)) {
             log_tail = select(is_linear, log1p(2.0 * exp(log_student_peak(h)) * z) - kLogTwo, log_tail);
         }
-        return only_where(is_moderate(h) & is_moderate(scale) & is_between(z, -1e50, 1e50), tail_as_asked(log_tail, is_log));
+        return only_where(is_moderate(h) & is_moderate(scale) & is_between(z, -1e50, 1e50),
+                          tail_as_asked(log_tail, is_log));
     }
 };
 

@@ -11,7 +11,9 @@ namespace {
 // Between the floats next to the bounds. Beside 0 that is a normal one, or the slope of a log would overflow.
 template <class V>
 auto strictly_inside(const auto& x, V low, V high) {
-    const auto step = [](V bound) { return larger(magnitude(bound) * (0.51 * V::kEpsilon), V::kLeastNormal); };
+    const auto step = [](V bound) {
+        return larger(magnitude(bound) * (0.51 * V::kEpsilon), V::kLeastNormal);
+    };
     const V least = low + step(low), most = high - step(high);
     return select(value(x) < least, least, select(value(x) > most, most, x));
 }
@@ -26,14 +28,17 @@ struct TanhNormalSampleAndLogProb : Quick {
         const auto u = loc + noise * scale;
         const V depth = magnitude(value(u)), decay = exp(-2 * depth), share = 1 / (decay + 1);
         const V squashed = with_sign(expm1(-2 * depth) * share, value(u)), half_width = 0.5 * (high - low);
-        // Measured from the nearest of low, the middle and high: any of them may be 0, where floats are dense.
+        // Measured from the nearest of low, the middle and high: any of them may be 0, where floats are
+        // dense.
         const V gap = 2 * decay * share * half_width;
-        const V stretched = select(magnitude(squashed) < 0.5, multiply_add(half_width, squashed, 0.5 * (low + high)),
-                                   select(squashed < 0, low + gap, high - gap));
+        const V stretched =
+            select(magnitude(squashed) < 0.5, multiply_add(half_width, squashed, 0.5 * (low + high)),
+                   select(squashed < 0, low + gap, high - gap));
         const auto sample = with_tangent(stretched, tangent(u) * (2 * gap * share));
         const auto log_cosh = with_tangent(depth + log(0.5 * decay + 0.5), tangent(u) * squashed);
         const auto width = scale * half_width;
-        const auto is_known = is_between(width, V::kLeastNormal, V::kLargest) & is_finite(depth) & (low < high);
+        const auto is_known =
+            is_between(width, V::kLeastNormal, V::kLargest) & is_finite(depth) & (low < high);
         return Pair{only_where(is_known, strictly_inside(sample, low, high)),
                     only_where(is_known, normal_log_density(noise, width) + 2.0 * log_cosh)};
     }
@@ -69,9 +74,11 @@ auto folded_mean(const auto& loc, const auto& scale) {
     const V bounded = smaller(square(ratio), kReach * kReach);
     V series = 1.0;
     for (int n = kTerms - 1; n >= 0; --n) series = multiply_add(series, bounded * kRatios.at[n], 1.0);
-    const V erf = select(magnitude(ratio) < kReach, 2 / std::sqrt(kPi) * ratio * bell * series, with_sign(V(1.0), ratio));
+    const V erf = select(magnitude(ratio) < kReach, 2 / std::sqrt(kPi) * ratio * bell * series,
+                         with_sign(V(1.0), ratio));
     const V spread = std::sqrt(2 / kPi) * bell;
-    return with_tangent(value(loc) * erf + value(scale) * spread, tangent(loc) * erf + tangent(scale) * spread);
+    return with_tangent(value(loc) * erf + value(scale) * spread,
+                        tangent(loc) * erf + tangent(scale) * spread);
 }
 
 // E[log(2 cosh U)] by the trapezoid rule, which converges geometrically on the real line.
@@ -107,8 +114,8 @@ private:
         return loc + sum;
     }
 
-    // Nodes in units of the scale would step over the bend at 0. So log(2 cosh u) is split into E|u + Z| for a
-    // standard normal Z, whose mean is known, and a rest that lives near 0, where the nodes are put.
+    // Nodes in units of the scale would step over the bend at 0. So log(2 cosh u) is split into E|u + Z| for
+    // a standard normal Z, whose mean is known, and a rest that lives near 0, where the nodes are put.
     auto wide(const auto& loc, const auto& scale) const {
         const auto inverse = 1.0 / scale;
         // The density at evenly spaced nodes is a product of ratios that are themselves a geometric sequence.
@@ -117,7 +124,8 @@ private:
         const auto bend = exp(-square(step));
         decltype(z * step) sum = 0.0;
         for (const double side : {-1.0, 1.0}) {
-            auto density = exp(-0.5 * square(z + step * (0.5 * side))), ratio = exp(-step * (step + z * side));
+            auto density = exp(-0.5 * square(z + step * (0.5 * side))),
+                 ratio = exp(-step * (step + z * side));
             for (const double weight : rest_weights_.at) {
                 sum = sum + density * weight;
                 density = select(value(density) > kNegligible, density * ratio, 0.0);
@@ -152,7 +160,8 @@ struct TanhNormalEntropy : Quick {
 
     static auto evaluate(auto loc, auto scale, auto low, auto high) {
         const auto mean = rule<decltype(value(loc))>()(loc, scale);
-        const auto is_known = is_between(scale, 1e-18, 1e15) & is_between(high - low, 1e-18, 1e18) & is_between(loc, -1e30, 1e30);
+        const auto is_known = is_between(scale, 1e-18, 1e15) & is_between(high - low, 1e-18, 1e18) &
+                              is_between(loc, -1e30, 1e30);
         return only_where(is_known, log(scale * (high - low)) - 2.0 * mean + (0.5 + kHalfLogTwoPi + kLogTwo));
     }
 };

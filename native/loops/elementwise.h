@@ -69,8 +69,8 @@ struct ElementwiseRoutines<Formula, Real, std::integer_sequence<int, kInput...>>
         const Block block = given;
         Watch<V> watch;
         for (Index row = 0; row < block.rows; row += V::kLanes) {
-            const auto result =
-                Formula::evaluate(variable<kInput, Formula::kDifferentiable>(read<Real, kInput>(block, row))...);
+            const auto result = Formula::evaluate(
+                variable<kInput, Formula::kDifferentiable>(read<Real, kInput>(block, row))...);
             const auto gradients = pull_back(result, block, row);
 #pragma GCC unroll 8
             for (int input = 0; input < kInputCount; ++input) {
@@ -88,7 +88,8 @@ struct ElementwiseRoutines<Formula, Real, std::integer_sequence<int, kInput...>>
         if constexpr (kOutputCount == 1) {
             return tangent(result) * first;
         } else {
-            return tangent(result.first) * first + tangent(result.second) * read<Real, kInputCount + 1>(block, row);
+            return tangent(result.first) * first +
+                   tangent(result.second) * read<Real, kInputCount + 1>(block, row);
         }
     }
 };

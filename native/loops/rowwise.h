@@ -60,7 +60,8 @@ public:
         const Index done = for_each_square([&](Index first) {
             V square[V::kLanes];
 #pragma GCC unroll 16
-            for (int lane = 0; lane < V::kLanes; ++lane) square[lane] = V::load(from + lane * classes + first, V::kLanes);
+            for (int lane = 0; lane < V::kLanes; ++lane)
+                square[lane] = V::load(from + lane * classes + first, V::kLanes);
             transpose(square, table + first);
         });
         Index starts[V::kLanes];
@@ -93,7 +94,8 @@ public:
             V square[V::kLanes];
             transpose(table + first, square);
 #pragma GCC unroll 16
-            for (int lane = 0; lane < V::kLanes; ++lane) square[lane].store(to + lane * classes + first, V::kLanes);
+            for (int lane = 0; lane < V::kLanes; ++lane)
+                square[lane].store(to + lane * classes + first, V::kLanes);
         });
         for (Index step = done, count = count_; step < classes; ++step) {
             for (Index lane = 0; lane < count; ++lane) to[lane * classes + step] = table[step].lanes[lane];
@@ -133,7 +135,8 @@ private:
     Index for_each_square(auto move) const {
         const Index last = block_.classes - V::kLanes;
         if (count_ < V::kLanes || last < 0) return 0;
-        // The last square overlaps the one before it, unless so few classes are left that they go quicker alone.
+        // The last square overlaps the one before it, unless so few classes are left that they go quicker
+        // alone.
         Index done = 0;
         for (; done + V::kLanes / 4 < block_.classes; done += V::kLanes) move(done < last ? done : last);
         return done;

@@ -22,7 +22,8 @@ struct ExpParts {
     V twos, rest, curve;  // `curve` is exp(rest) - 1 - rest.
 
     explicit ExpParts(V x) {
-        static constexpr Numbers<V::kIsSingle ? 6 : 12> kSeries([](int n) { return inverse_factorial(n + 2); });
+        static constexpr Numbers<V::kIsSingle ? 6 : 12> kSeries(
+            [](int n) { return inverse_factorial(n + 2); });
         twos = multiply_add(x, 1 / kLogTwo, kShifter) - kShifter;
         rest = multiply_add(twos, -kLogTwoTail, multiply_add(twos, -kLogTwoHead, x));
         curve = rest * rest * polynomial(rest, kSeries.at);
@@ -75,9 +76,7 @@ struct Expm1 {
     }
 };
 
-auto expm1(const auto& x) {
-    return with_tangent(Expm1(value(x)).result, tangent(x) * exponential(value(x)));
-}
+auto expm1(const auto& x) { return with_tangent(Expm1(value(x)).result, tangent(x) * exponential(value(x))); }
 
 // exp(x) - 1 - x.
 auto expm1mx(const auto& x) {

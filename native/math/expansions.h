@@ -1,5 +1,6 @@
 // Series, continued fractions and an integral for the incomplete functions. Each takes a bounded number of
-// steps and gives NaN if they are too few. A lane's result is fixed when it converges, whatever the others do.
+// steps and gives NaN if they are too few. A lane's result is fixed when it converges, whatever the others
+// do.
 #pragma once
 
 #include "math/elementary.h"
@@ -76,7 +77,8 @@ Number continued_fraction(Where active, const Number& first, auto next_step) {
 
 // a (c(1) / (a + 1) + c(2) / (a + 2) + ...), where c(0) is 1 and c(n) is `c(n - 1) * factor(n) / n`.
 template <class Number>
-Number origin_series(Where active, const Number& a, auto factor, Doubles bound_of_x, Doubles bound_of_factor) {
+Number origin_series(Where active, const Number& a, auto factor, Doubles bound_of_x,
+                     Doubles bound_of_factor) {
     Number coefficient = 1.0, sum = 0.0;
     Doubles bound = 1.0;
     for (double n = 1; n <= kMostChecks && any(active); ++n) {

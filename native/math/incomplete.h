@@ -54,8 +54,8 @@ template <class Number>
     const Where is_known = is_moderate(a) & (value(x) <= 1e150);
     const Where is_near = (value(x) < kNearOrigin) & (value(a) < kSmallShape);
     // Around the peak of a large shape the expansions need steps in proportion to its root.
-    const Where is_slow = (value(a) > 200) & (value(excess) < 0.25 * value(a)) &
-                          (-value(excess) < 4 * sqrt(value(a)));
+    const Where is_slow =
+        (value(a) > 200) & (value(excess) < 0.25 * value(a)) & (-value(excess) < 4 * sqrt(value(a)));
     const Where is_lower = (value(excess) > select(is_slow, 0.0, -1.0)) | (value(x) < kNearOrigin);
     const Where expands = is_known & ~is_near & ~is_slow;
 
@@ -80,15 +80,14 @@ template <class Number>
     }
     Number log_mass = log_density + log(mass_over_density);
     if (const Where active = is_known & is_near; any(active)) {
-        const Number series = origin_series(
-            active, a, [&](double) { return -x; }, 0.0, value(x));
+        const Number series = origin_series(active, a, [&](double) { return -x; }, 0.0, value(x));
         log_mass = select(active, a * log_x - log_rising(Number(1.0), a) + log1p(series), log_mass);
     }
     return {choose_tail(log_mass, is_lower ^ upper), value(log_density)};
 }
 
-// I_x(a, b) a B(a, b) / (x^a y^b) is a over this fraction, where `excess` is a y - b x. It is the even part of
-// the usual one, arranged as by DiDonato and Morris (1992) so that nothing cancels when x is close to 1.
+// I_x(a, b) a B(a, b) / (x^a y^b) is a over this fraction, where `excess` is a y - b x. It is the even part
+// of the usual one, arranged as by DiDonato and Morris (1992) so that nothing cancels when x is close to 1.
 template <class Number>
 Number beta_fraction(Where active, const Number& a, const Number& b, const Number& x, const Number& y,
                      const Number& excess) {
@@ -126,9 +125,9 @@ template <class Number>
 
     Number mass_over_density = kNaN;
     if (const Where active = is_known & ~is_near & ~is_slow; any(active)) {
-        const Number fraction =
-            beta_fraction<Number>(active, select(is_lower, a, b), select(is_lower, b, a), select(is_lower, x, y),
-                                  select(is_lower, y, x), select(is_lower, excess, -excess));
+        const Number fraction = beta_fraction<Number>(active, select(is_lower, a, b), select(is_lower, b, a),
+                                                      select(is_lower, x, y), select(is_lower, y, x),
+                                                      select(is_lower, excess, -excess));
         mass_over_density = select(active, 1.0 / fraction, kNaN);
     }
     if (const Where active = is_known & is_slow; any(active)) {
@@ -137,8 +136,7 @@ template <class Number>
     }
     Number log_mass = log_density + log(mass_over_density);
     if (const Where active = is_known & is_near; any(active)) {
-        const Number series = origin_series(
-            active, a, [&](double n) { return (n - b) * x; }, value(x), pull);
+        const Number series = origin_series(active, a, [&](double n) { return (n - b) * x; }, value(x), pull);
         const Number log_lead = a * log_x + (log_rising(b, a) - log_rising(Number(1.0), a));
         log_mass = select(active, log_lead + log1p(series), log_mass);
     }
@@ -157,7 +155,8 @@ auto log_gamma_tail(const auto& a, const auto& x, Where upper) {
 auto log_beta_tail_from_end(const auto& a, const auto& b, Doubles nearer, const auto& log_nearer,
                             Where is_mirrored, Where upper) {
     const auto tail = [&](const auto& first, const auto& second, const auto& log_x) {
-        return beta_tail(first, second, log_beta_peak(first, second), nearer, log_x, upper ^ is_mirrored).log_mass;
+        return beta_tail(first, second, log_beta_peak(first, second), nearer, log_x, upper ^ is_mirrored)
+            .log_mass;
     };
     return only_where(is_finite(value(log_nearer)),
                       call_apart(tail, select(is_mirrored, b, a), select(is_mirrored, a, b), log_nearer));

@@ -67,7 +67,8 @@ struct GammaBounds {
 
 // At x = a exp(t): a plain log(x) would have too few digits for the spread at a huge `a`.
 template <class Number>
-Tail<Number> gamma_tail_at_ratio(const Number& a, const Number& log_a, const Number& peak, Doubles t, Where upper) {
+Tail<Number> gamma_tail_at_ratio(const Number& a, const Number& log_a, const Number& peak, Doubles t,
+                                 Where upper) {
     return gamma_tail(a, peak, value(a) * exp(t), log_a + t, upper);
 }
 
@@ -98,7 +99,8 @@ Tail<Number> beta_tail_at_logit(const Number& a, const Number& b, const Number& 
 }
 
 // The logit below which the mass lies. `guess` may be NaN.
-[[gnu::noinline, gnu::flatten]] inline Doubles beta_root(Doubles a, Doubles b, Doubles log_mass, Doubles guess) {
+[[gnu::noinline, gnu::flatten]] inline Doubles beta_root(Doubles a, Doubles b, Doubles log_mass,
+                                                         Doubles guess) {
     const Doubles peak = log_beta_peak(a, b), centre = log(a / b);
     // The logit is the difference of the logs of two gamma variables: allow each of them half of the mass.
     const GammaBounds of_a(a, log_mass - kLogTwo), of_b(b, log_mass - kLogTwo);
@@ -108,7 +110,8 @@ Tail<Number> beta_tail_at_logit(const Number& a, const Number& b, const Number& 
     const Doubles spread_a = 1 / (a - 0.4), spread_b = 1 / (b - 0.4), z = rough_normal_depth(log_mass);
     const Doubles normal = log(spread_b / spread_a) - z * sqrt(spread_a + spread_b) +
                            (spread_b - spread_a) * smaller(square(z) - 1, 15) * (1.0 / 6);
-    const Doubles start = larger(least, select(is_nan(guess), select(smaller(a, b) > 0.7, normal, kNaN), guess));
+    const Doubles start =
+        larger(least, select(is_nan(guess), select(smaller(a, b) > 0.7, normal, kNaN), guess));
     const auto probe_at = [&](Doubles logit) {
         const auto tail = beta_tail_at_logit(a, b, peak, logit);
         const auto at = outcomes_of_logit(logit);
@@ -132,7 +135,8 @@ auto gamma_quantile_log_ratio(const auto& a, const auto& p, Where upper) {
         if constexpr (kInputsOf<Number> == 0) {
             return root;
         } else {
-            const auto tail = gamma_tail_at_ratio(shape, log(shape), shared_log_peak(shape), root, level.is_upper);
+            const auto tail =
+                gamma_tail_at_ratio(shape, log(shape), shared_log_peak(shape), root, level.is_upper);
             return with_implicit_gradient(root, tail, log_mass, select(level.is_upper, -1.0, 1.0));
         }
     };
@@ -152,7 +156,8 @@ auto beta_quantile_logit(const auto& a, const auto& b, const auto& p, Where uppe
             return with_implicit_gradient(root, tail, log_mass, 1.0);
         }
     };
-    const auto logit = call_apart(solve, select(level.is_upper, b, a), select(level.is_upper, a, b), level.log_mass);
+    const auto logit =
+        call_apart(solve, select(level.is_upper, b, a), select(level.is_upper, a, b), level.log_mass);
     return select(level.is_upper, -logit, logit);
 }
 

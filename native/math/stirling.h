@@ -56,8 +56,9 @@ auto deviance(const auto& x, const auto& mean, Doubles excess) {
     const Doubles inverse = 1 / value(x), ratio = select(is_zero, 1.0, value(mean) * inverse);
     const Doubles change = -excess * inverse, drop = fall(ratio, change);
     const Doubles log_ratio = select(change < 1, change - drop, log(ratio));
-    return with_tangent(select(is_zero, value(mean), value(x) * drop),
-                        tangent(x) * -log_ratio + tangent(mean) * select(is_zero, 1.0, -excess / value(mean)));
+    return with_tangent(
+        select(is_zero, value(mean), value(x) * drop),
+        tangent(x) * -log_ratio + tangent(mean) * select(is_zero, 1.0, -excess / value(mean)));
 }
 
 // lgamma(x + step) - lgamma(x), with an error that shrinks with the step, however tiny that is.
@@ -77,7 +78,8 @@ Number log_rising(const Number& x, const Number& step) {
         }
     }
     const Number relative = step * from;
-    const Number stirling = step * log(start + step) - start * log1p_shortfall(relative) - 0.5 * log1p(relative);
+    const Number stirling =
+        step * log(start + step) - start * log1p_shortfall(relative) - 0.5 * log1p(relative);
     return stirling - relative * to * series - log1p(growth) - log1p(step / x);
 }
 

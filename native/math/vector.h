@@ -227,7 +227,8 @@ V interleave(V a, V b, std::integer_sequence<int, kLane...>) {
 #ifdef __clang__
     return __builtin_shufflevector(a.lanes, b.lanes, (kLane % 2 * V::kLanes + kFirst + kLane / 2)...);
 #else
-    return __builtin_shuffle(a.lanes, b.lanes, typename V::Bits{(kLane % 2 * V::kLanes + kFirst + kLane / 2)...});
+    return __builtin_shuffle(a.lanes, b.lanes,
+                             typename V::Bits{(kLane % 2 * V::kLanes + kFirst + kLane / 2)...});
 #endif
 }
 

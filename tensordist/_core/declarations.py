@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, overload
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
+from tensordist._kernels.checks import interval_of
+
 REQUIRED: Any = inspect.Parameter.empty
 
 
@@ -48,6 +50,9 @@ class Declaration:
     convert: Callable[[Any, str, str], Any] | None = None  # Of the value, the family and the argument's name.
     read: Callable[[Any], Any] | None = None  # From what is stored to what the attribute gives.
     group: str = ""  # What DistributionModule puts before its key.
+    interval: tuple[Any, ...] | None = (
+        None  # All that validation asks of it, if that is to lie in an interval.
+    )
 
     @property
     def is_leaf(self) -> bool:
@@ -144,6 +149,10 @@ def completed(declared: dict[str, Declaration], family: str) -> dict[str, Declar
             table[name].trained = declaration.kind != "parameter" or name not in _UNTRAINED_BY_CONVENTION
     if all(name in table and table[name].kind == "parameter" for name in ("low", "high")):
         table["high"].floor = table["high"].floor or "low"
+    ordered = {end for name, d in table.items() if d.floor for end in (name, d.floor)}
+    for name, declaration in table.items():
+        is_plain = declaration.kind == "parameter" and declaration.requires is None and name not in ordered
+        declaration.interval = interval_of(declaration.accepts) if is_plain else None
     return table
 
 

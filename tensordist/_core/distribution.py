@@ -24,6 +24,7 @@ from tensordist._core.evaluation import (
     summary,
     support_point,
 )
+from tensordist._core.fused import fusable, fusable_sampler
 from tensordist._core.support import innermost, widened
 from tensordist._core.torch_conversion import EDITIONS, pair_with_torch, torch_arguments, validate_args_of
 from tensordist._kernels.noise import normal_noise, uniform_noise
@@ -205,6 +206,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         samples = call_sampler(self.sample, sample_shape, generator)
         return samples, self.log_prob(samples)
 
+    @fusable_sampler
     def rsample_and_log_prob(
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -276,6 +278,7 @@ class TensorDistribution(_Base, Operand, Distribution):
 
     # Densities
 
+    @fusable
     def log_prob(self, value: Any) -> Tensor:
         """The log density or mass, summed over the event. With validation off it is -inf outside the support."""
         working, point, dtype = operands(self, value)
@@ -292,6 +295,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         log_probs = sum_last(log_probs, self._event_dims)
         return log_probs if log_probs.dtype is dtype else log_probs.to(dtype)
 
+    @fusable
     def _total_entropy(self) -> Tensor:
         """The entropy in nats, summed over the event."""
         dtype = self._reference().dtype
@@ -321,22 +325,27 @@ class TensorDistribution(_Base, Operand, Distribution):
     def _elementwise(self, method: str, *value: Any) -> Tensor:
         return _ELEMENTWISE[method](self, method, *value)
 
+    @fusable
     def cdf(self, value: Any) -> Tensor:
         """P(X <= value), for any value, in the support or not."""
         return self._elementwise("cdf", value)
 
+    @fusable
     def survival(self, value: Any) -> Tensor:
         """P(X > value), with all its digits where `1 - cdf` has none."""
         return self._elementwise("survival", value)
 
+    @fusable
     def log_cdf(self, value: Any) -> Tensor:
         """The log of `cdf`, finite long after that underflows."""
         return self._elementwise("log_cdf", value)
 
+    @fusable
     def log_survival(self, value: Any) -> Tensor:
         """The log of `survival`, finite long after that underflows."""
         return self._elementwise("log_survival", value)
 
+    @fusable
     def icdf(self, value: Any) -> Tensor:
         """The least x with `cdf(x) >= value`. 0 and 1 give the ends of the support."""
         return self._elementwise("icdf", value)

@@ -54,7 +54,10 @@ def fusable(method: Formula) -> Formula:
         route = _ROUTES[name].get(type(self)) if may_run_natively() and not options else None
         if route is None or not route.known.issuperset(data := self._data):
             return method(self, *given, **options)
-        settings, event_dims = route.settings.get(self._reference().dtype), self._event_dims if is_summed else 0
+        settings, event_dims = (
+            route.settings.get(self._reference().dtype),
+            self._event_dims if is_summed else 0,
+        )
         if settings is None:
             return method(self, *given)
         values = given
@@ -93,7 +96,9 @@ def fusable_sampler(method: Formula) -> Formula:
     return cast(Formula, routed)
 
 
-def fuse(family: Any, prefix: str, *kinds: str, takes: tuple[str, ...] = (), unused: tuple[str, ...] = ()) -> None:
+def fuse(
+    family: Any, prefix: str, *kinds: str, takes: tuple[str, ...] = (), unused: tuple[str, ...] = ()
+) -> None:
     """Serve each kind of method of `family` by the kernel `{prefix}_{kind}`.
 
     The kernel gets all but the `unused` parameters in their order: a default as a number, and a form that was not
@@ -120,7 +125,9 @@ def _stand_in(default: Any) -> float:
     return default if isinstance(default, (int, float)) else math.nan
 
 
-def _by_body(family: Any, method: str, names: tuple[str, ...], unused: tuple[str, ...], *arguments: Any) -> Tensor:
+def _by_body(
+    family: Any, method: str, names: tuple[str, ...], unused: tuple[str, ...], *arguments: Any
+) -> Tensor:
     """The method as a formula of the kernel's arguments."""
     stored = {name: x for name, x in zip(names, arguments) if isinstance(x, Tensor)}
     d = family(**stored, **dict.fromkeys(unused, 0.0), validate_args=False)

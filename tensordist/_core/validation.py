@@ -9,6 +9,7 @@ from torch.distributions import constraints
 
 from containers import unbroadcast
 from tensordist._core.support import finite, innermost, satisfies
+from tensordist._kernels.checks import surely_is_within, surely_satisfies
 
 
 def refusal(family: str, expectation: str, holds: Tensor, values: Tensor) -> ValueError:
@@ -22,11 +23,17 @@ def refusal(family: str, expectation: str, holds: Tensor, values: Tensor) -> Val
 def check_parameters(owner: Any) -> None:
     """Hold the stored parameters against their declarations. A broadcast one is checked once."""
     declared, data = owner._declared, owner._data
+    for name, values in data.items():
+        interval = declared[name].interval if name in declared else None
+        if interval is None or not surely_is_within(values, *interval):
+            break
+    else:
+        return
     for name, declaration in declared.items():
         if name in data and declaration.kind == "parameter":
             required = declaration.required_of(owner)
             constraint = required or declaration.accepts
-            if not constraints.is_dependent(constraint):
+            if not (surely_satisfies(constraint, data[name]) or constraints.is_dependent(constraint)):
                 values = unbroadcast(data[name], declaration.event_rank)
                 condition = _in_symbols(required, name) if required else constraint
                 owner._require(satisfies(constraint, values), name, condition)
@@ -47,6 +54,8 @@ def _in_symbols(constraint: Any, name: str) -> object:
 
 def check_event_shape(d: Any, value: Tensor) -> None:
     event, given = d.event_shape, value.shape
+    if given == d._shape + event:
+        return
     if given[len(given) - len(event) :] != event or any(
         n != m and n != 1 and m != 1 for n, m in zip(given[::-1], (d._shape + event)[::-1])
     ):
@@ -58,7 +67,7 @@ def check_event_shape(d: Any, value: Tensor) -> None:
 
 def check_support(d: Any, value: Tensor) -> None:
     support = innermost(d.support)
-    if support is not None:
+    if support is not None and not surely_satisfies(support, value):
         inside = satisfies(support, value)
         if not inside.all():
             values = value.expand(inside.shape + value.shape[value.ndim - support.event_dim :])

@@ -23,7 +23,9 @@ def _effective(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) 
 
 
 @native
-def categorical_log_prob(logits: Tensor, mask: Tensor | None, temperature: Tensor | None, index: Tensor) -> Tensor:
+def categorical_log_prob(
+    logits: Tensor, mask: Tensor | None, temperature: Tensor | None, index: Tensor
+) -> Tensor:
     return table_log_prob(log_softmax(_effective(logits, mask, temperature)), index)
 
 

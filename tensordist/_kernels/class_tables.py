@@ -92,10 +92,6 @@ def table_log_prob(log_probs: Tensor, index: Tensor) -> Tensor:
     return pick(log_probs, nearest).masked_fill_(nearest.ne(index), -math.inf)
 
 
-def categorical_log_prob(logits: Tensor, index: Tensor) -> Tensor:
-    return table_log_prob(log_softmax(logits), index)
-
-
 def search(table: Tensor, levels: Tensor, right: bool = False) -> Tensor:
     """`torch.searchsorted` in each row, where `levels` broadcasts with the rows."""
     levels = torch.broadcast_tensors(levels, table[..., 0])[0]
@@ -186,7 +182,7 @@ def table_entropy(probs: Tensor) -> Tensor:
     return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
 
 
-def categorical_entropy(logits: Tensor) -> Tensor:
+def entropy_of_logits(logits: Tensor) -> Tensor:
     """With no logarithm of each class, which on a CPU takes longer than the rest."""
     if is_compiling():  # Both sums fuse into one pass, with one exponential.
         shifted = (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(_NEVER)
@@ -215,10 +211,6 @@ def table_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     divergence = terms.sum(-1)
     largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)
     return divergence.masked_fill_(largest_ratio.isposinf(), math.inf)
-
-
-def categorical_divergence(p_logits: Tensor, q_logits: Tensor) -> Tensor:
-    return table_divergence(log_softmax(p_logits), log_softmax(q_logits))
 
 
 def _exp(x: Tensor) -> Tensor:

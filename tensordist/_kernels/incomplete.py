@@ -16,6 +16,7 @@ from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import log1mexp, safe_log
+from tensordist._kernels.native import native
 from tensordist._kernels.quadrature import gauss_legendre
 from tensordist._kernels.stirling import STIRLING_SERIES, log_beta_kernel, log_gamma_kernel, polynomial
 
@@ -155,6 +156,7 @@ def _with_ends(log_tail: Tensor, is_empty: Tensor, is_full: Tensor, is_valid: Te
     return torch.where(is_valid & ~(is_empty & is_full), log_tail, math.nan)
 
 
+@native
 def log_gamma_tail(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     """log P(a, x) or log Q(a, x) of float64 tensors."""
     is_inside = is_positive_and_finite(a) & is_positive_and_finite(x)
@@ -182,6 +184,7 @@ def _log_beta_tail(
     return _with_ends(log_tail, is_empty, is_full, (a >= 0) & (b >= 0) & (x >= 0))
 
 
+@native
 def log_beta_tail(a: Tensor, b: Tensor, x: Tensor, y: Tensor, *, upper: bool) -> Tensor:
     """log I_x(a, b), or the log of its complement, of float64 tensors with y = 1 - x."""
     is_mirrored = y < x
@@ -189,6 +192,7 @@ def log_beta_tail(a: Tensor, b: Tensor, x: Tensor, y: Tensor, *, upper: bool) ->
     return _log_beta_tail(a, b, nearer, safe_log(torch.where(nearer > 0, nearer, 0.0)), is_mirrored, upper)
 
 
+@native
 def log_beta_tail_at_logit(a: Tensor, b: Tensor, logit: Tensor, *, upper: bool) -> Tensor:
     """The same at `x = sigmoid(logit)`, which may be closer to an end than float64 can say."""
     is_mirrored = logit > 0

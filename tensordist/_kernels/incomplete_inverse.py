@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.incomplete import interior_beta_tail, interior_gamma_tail, is_positive_and_finite
+from tensordist._kernels.native import native
 from tensordist._kernels.operators import define_elementwise
 from tensordist._kernels.stirling import log_beta_kernel, log_gamma_kernel, log_ratio
 
@@ -126,6 +127,7 @@ def _with_ends(root: Tensor, p: Tensor, is_valid: Tensor, upper: bool) -> Tensor
     return torch.where(is_valid & (p >= 0) & (p <= 1), root, math.nan)
 
 
+@native
 def gamma_quantile_log_ratio(a: Tensor, p: Tensor, *, upper: bool) -> Tensor:
     """`log(x / a)`, within +-2000, for the x at which P(a, x), or Q(a, x), is p. Float64, of one shape."""
     is_valid = is_positive_and_finite(a)
@@ -136,6 +138,7 @@ def gamma_quantile_log_ratio(a: Tensor, p: Tensor, *, upper: bool) -> Tensor:
     return _with_ends(_with_implicit_gradient(root, _gamma_tail(a, side, root), log_p), p, is_valid, upper)
 
 
+@native
 def beta_quantile_logit(a: Tensor, b: Tensor, p: Tensor, *, upper: bool) -> Tensor:
     """`logit(x)`, within +-2000, for the x at which I_x(a, b), or 1 - I, is p. Float64, of one shape."""
     is_valid = is_positive_and_finite(a) & is_positive_and_finite(b)

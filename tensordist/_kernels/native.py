@@ -14,7 +14,12 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -34,7 +39,9 @@ def _load() -> Any:
         return importlib.import_module("tensordist._kernels._native")
     except ModuleNotFoundError:
         if switch:
-            raise ImportError("TENSORDIST_NATIVE is 1, but tensordist was installed without a compiler") from None
+            raise ImportError(
+                "TENSORDIST_NATIVE is 1, but tensordist was installed without a compiler"
+            ) from None
         return None
 
 
@@ -185,6 +192,8 @@ def _pull_back(
             last = last.sum(tuple(range(-event_dims, 0)))
     inputs = [x for x, is_needed in zip(aliases, needed) if is_needed]
     found = iter(
-        torch.autograd.grad([*others, last], inputs, gradients, create_graph=is_differentiated, allow_unused=True)
+        torch.autograd.grad(
+            [*others, last], inputs, gradients, create_graph=is_differentiated, allow_unused=True
+        )
     )
     return [next(found) if is_needed else None for is_needed in needed]

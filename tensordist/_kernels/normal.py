@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant
+from tensordist._kernels.native import native
 from tensordist._kernels.precision import has_float64, uses_float64
 
 SQRT_HALF = math.sqrt(0.5)
@@ -101,6 +102,7 @@ def scale_divergence(p_scale: Tensor, q_scale: Tensor) -> Tensor:
     return torch.addcmul(excess - log_ratio, excess, excess, value=0.5)
 
 
+@native
 def normal_divergence(p_loc: Tensor, p_scale: Tensor, q_loc: Tensor, q_scale: Tensor) -> Tensor:
     shift = (p_loc - q_loc) / q_scale
     return torch.addcmul(scale_divergence(p_scale, q_scale), shift, shift, value=0.5)

@@ -99,7 +99,9 @@ def test_a_result_does_not_depend_on_its_neighbours(use, extension):
         assert torch.equal(use.call(0, *spoiled)[:37], alone)
 
 
-LIGHT = [use for use in USES if use.kernel.startswith(("normal", "categorical", "dirichlet", "tanh_normal_s"))]
+LIGHT = [
+    use for use in USES if use.kernel.startswith(("normal", "categorical", "dirichlet", "tanh_normal_s"))
+]
 
 
 @pytest.mark.parametrize("use", LIGHT, ids=lambda use: use.name)

@@ -88,7 +88,7 @@ def under(context):
         lambda x: torch.compile(log_prob, backend="eager", fullgraph=True)(x),
         lambda x: log_prob(torch.complex(x, -x).conj().imag),
     ],
-    ids="off dispatch forward function subclass vmap jvp trace compile negated".split(),
+    ids=["off", "dispatch", "forward", "function", "subclass", "vmap", "jvp", "trace", "compile", "negated"],
 )
 def test_whatever_must_see_the_operations_gets_the_torch_formula(call, calls):
     x = torch.tensor([1.5, 4.0])

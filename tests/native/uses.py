@@ -81,7 +81,9 @@ def _categorical_kl(p_logits, mask, q_logits):
 def _tempered_log_prob(logits, mask, temperature):
     batch = torch.broadcast_shapes(logits.shape[:-1], mask.shape[:-1], temperature.shape)
     index = torch.arange(math.prod(batch)).view(batch) % logits.shape[-1]
-    return categorical_log_prob(logits, mask | (index[..., None] == torch.arange(logits.shape[-1])), temperature, index)
+    return categorical_log_prob(
+        logits, mask | (index[..., None] == torch.arange(logits.shape[-1])), temperature, index
+    )
 
 
 def _tempered_kl(p_logits, p_temperature, q_logits, q_temperature):
@@ -101,8 +103,12 @@ USES = [
         use
         for bounds in ({}, {"low": LOW, "high": HIGH}, {"high": HIGH})
         for use in (
-            method("tanh_normal_log_prob", td.TanhNormal, "log_prob", between(-0.99, 0.99), **SQUASHED, **bounds),
-            method("tanh_normal_sample_and_log_prob", td.TanhNormal, "rsample_and_log_prob", **SQUASHED, **bounds),
+            method(
+                "tanh_normal_log_prob", td.TanhNormal, "log_prob", between(-0.99, 0.99), **SQUASHED, **bounds
+            ),
+            method(
+                "tanh_normal_sample_and_log_prob", td.TanhNormal, "rsample_and_log_prob", **SQUASHED, **bounds
+            ),
             method("tanh_normal_entropy", td.TanhNormal, "entropy", loc=REAL, scale=SCALE, **bounds),
         )
     ),
@@ -128,12 +134,22 @@ USES = [
         scale=between(1, 3),
         concentration=between(-0.4, 1),
     ),
-    method("dirichlet_log_prob", td.Dirichlet, "log_prob", SHARES, concentration=log_between(0.2, 40, is_table=True)),
+    method(
+        "dirichlet_log_prob",
+        td.Dirichlet,
+        "log_prob",
+        SHARES,
+        concentration=log_between(0.2, 40, is_table=True),
+    ),
     *univariate("poisson", td.Poisson, COUNT, True, rate=SHAPE),
     *univariate("binomial", td.Binomial, whole(0, 11), True, total_count=TRIALS, probs=UNIT),
     *univariate("binomial", td.Binomial, whole(0, 11), True, total_count=TRIALS, logits=REAL),
-    *univariate("negative_binomial", td.NegativeBinomial, COUNT, True, total_count=SCALE, probs=between(0.02, 0.9)),
-    *univariate("negative_binomial", td.NegativeBinomial, COUNT, True, total_count=SCALE, logits=between(-3, 2)),
+    *univariate(
+        "negative_binomial", td.NegativeBinomial, COUNT, True, total_count=SCALE, probs=between(0.02, 0.9)
+    ),
+    *univariate(
+        "negative_binomial", td.NegativeBinomial, COUNT, True, total_count=SCALE, logits=between(-3, 2)
+    ),
     function("log_gamma_tail", special.log_gammaincc, SHAPE, SHAPE),
     function("log_beta_tail", special.log_betainc, SHAPE, SHAPE, UNIT),
     function("log_beta_tail_at_logit", _fisher_cdf, SHAPE, SHAPE, SCALE),

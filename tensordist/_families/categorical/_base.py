@@ -9,9 +9,9 @@ from torch.distributions import constraints
 
 from containers import MismatchError
 from tensordist._core import TensorDistribution, parameter, summary
+from tensordist._kernels.categorical import categorical_divergence, categorical_entropy
+from tensordist._kernels.checks import surely_are_logits
 from tensordist._kernels.class_tables import (
-    categorical_divergence,
-    categorical_entropy,
     log_softmax,
     softmax,
     table_divergence,
@@ -105,15 +105,15 @@ class CategoricalBase(TensorDistribution):
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
         return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
 
-    def _plain_logits(self) -> Tensor | None:
-        """The logits whose softmax is the probabilities, if those were given and nothing is mixed in."""
+    def _plain_logits(self) -> tuple[Tensor, Tensor | None, Tensor | None] | None:
+        """The logits, mask and temperature, if the probabilities depend on nothing else."""
         data = self._data
-        return self._allowed(data["logits"]) if "logits" in data and "unimix" not in data else None
+        return (data["logits"], data.get("mask"), None) if "logits" in data and "unimix" not in data else None
 
     def _entropy(self) -> Tensor:
         """That of one choice among the classes, however it is written."""
         logits = self._plain_logits()
-        return table_entropy(self._probs()) if logits is None else categorical_entropy(logits)
+        return table_entropy(self._probs()) if logits is None else categorical_entropy(*logits)
 
     def _variance(self) -> Tensor:
         raise self._lacks("variance", "the variance of samples")
@@ -153,7 +153,12 @@ class CategoricalBase(TensorDistribution):
             )
 
     def _check_values(self) -> None:
-        super()._check_values()
+        data = self._data
+        are_logits = "logits" in data and surely_are_logits(data["logits"], data.get("mask"))
+        if not are_logits or len(data) > 1:
+            super()._check_values()
+        if are_logits:
+            return
         if "mask" in self._data:
             self._require(self._data["mask"].any(-1), "mask", "'at least one class is allowed'")
         if "probs" in self._data:
@@ -172,5 +177,5 @@ def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
             f"and {q._num_events} for {type(q).__name__}"
         )
     if (p_logits := p._plain_logits()) is not None and (q_logits := q._plain_logits()) is not None:
-        return categorical_divergence(p_logits, q_logits)
+        return categorical_divergence(*p_logits, *q_logits)
     return table_divergence(p._log_probs(), q._log_probs())

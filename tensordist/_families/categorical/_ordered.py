@@ -9,8 +9,8 @@ from torch.distributions import constraints
 from torch.nn.functional import pad
 
 from tensordist._families.categorical._base import CategoricalBase
+from tensordist._kernels.categorical import categorical_log_prob
 from tensordist._kernels.class_tables import (
-    categorical_log_prob,
     pick,
     sample_classes,
     search,
@@ -35,7 +35,7 @@ class OrderedClasses(CategoricalBase):
         return (
             table_log_prob(self._log_probs(), value)
             if logits is None
-            else categorical_log_prob(logits, value)
+            else categorical_log_prob(*logits, value)
         )
 
     def _count_up_to(self, value: Tensor) -> Tensor:
