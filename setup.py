@@ -37,7 +37,8 @@ class BuildKernels(build_ext):
         if self.compiler.compiler_type != "unix":
             raise CompileError("the native kernels need gcc or clang")
         jobs = [
-            (KERNELS, name, [f"-DKERNELS=kernels_{name}", *flags]) for name, flags in INSTRUCTION_SETS.items()
+            (KERNELS, name, ["-O2", f"-DKERNELS=kernels_{name}", *flags])
+            for name, flags in INSTRUCTION_SETS.items()
         ]
         jobs += [(source, "common", ["-O3"]) for source in extension.sources if source != KERNELS]
 

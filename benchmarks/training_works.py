@@ -79,11 +79,8 @@ def tanh_normal_entropy(device: torch.device) -> Iterator[Work]:
 
     def estimate() -> tuple[Tensor]:
         u = loc + scale * torch.randn_like(loc)
-        return (
-            (
-                scale.log() + 0.5 * math.log(2 * math.pi * math.e) + 2 * (math.log(2) - u - softplus(-2 * u))
-            ).sum(-1),
-        )
+        log_slope = 2 * (math.log(2) - u - softplus(-2 * u))
+        return ((scale.log() + 0.5 * math.log(2 * math.pi * math.e) + log_slope).sum(-1),)
 
     runners = {
         OURS: with_backward(lambda: (tensordist.TanhNormal(loc, scale, event_dims=1).entropy(),)),

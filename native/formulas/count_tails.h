@@ -21,16 +21,19 @@ inline Where reaches(Doubles log_cdf, Doubles level) {
     return (log_cdf >= log(level) * (1 + 1e-13)) | (exp(log_cdf) >= level);
 }
 
+// For a probability. GCC 12 drops a vectorised cast to float and back, so an addition does the rounding.
+inline Doubles nearest_float32(Doubles x) {
+    const Doubles shifter =
+        larger(Doubles::from_bits(x.bits() & Doubles(kInfinity).bits()), 0x1p-126) * 0x1p29;
+    return (x + shifter) - shifter;
+}
+
 // A cdf is rounded down, unless it is 1. Rounded up, it would have the next count as its quantile.
 auto count_tail_as_asked(const auto& log_tail, Doubles upper, Doubles is_log, Doubles is_float32) {
     const auto tail = tail_as_asked(log_tail, is_log);
     if (is_set(upper) || is_set(is_log) || !is_set(is_float32)) return tail;
-    Doubles nearest, below;
-    for (int lane = 0; lane < Doubles::kLanes; ++lane) {
-        const auto rounded = static_cast<float>(value(tail).lanes[lane]);
-        nearest.lanes[lane] = rounded;
-        below.lanes[lane] = __builtin_bit_cast(float, __builtin_bit_cast(std::uint32_t, rounded) - 1);
-    }
+    const Doubles nearest = nearest_float32(value(tail));
+    const Doubles below = nearest_float32(nearest - larger(nearest * (0.6 * 0x1p-23), 0x1p-149));
     const Where is_kept = reaches(value(log_tail), nearest) | ~((nearest > 0) & (nearest < 1));
     return with_tangent(select(is_kept, nearest, below), tangent(tail));
 }
