@@ -14,12 +14,14 @@ from tests.cases import ORDINARY
 
 PAGE = Path(__file__).with_name("families.md")
 METHODS = ("rsample", "mean", "variance", "mode", "entropy", "cdf", "icdf", "enumerate")
-SHARED_KEYWORDS = {"validate_args", "device", "shape", "event_dims", "options"}
+SHARED_KEYWORDS = {"validate_args", "device", "shape", "event_dims"}
 WRAPPERS_KL = {
     tensordist.Independent: "its base's partners",
     tensordist.Joint: "Joint, part by part",
     tensordist.Masked: "its base's partners, on either side",
+    tensordist.Mixture: "",
     tensordist.MixtureSameFamily: "",
+    tensordist.OneOf: "OneOf, option by option",
     tensordist.TransformedDistribution: "TransformedDistribution, with equal transforms",
 }
 INTRODUCTION = """\
@@ -49,7 +51,7 @@ def families():
 
 def arguments(family):
     given = [p for p in inspect.signature(family).parameters.values() if p.name not in SHARED_KEYWORDS]
-    texts = []
+    given, texts = [p for p in given if p.kind is not p.VAR_KEYWORD], []
     for argument in given:
         if argument.kind is argument.KEYWORD_ONLY and "`*`" not in texts:
             texts.append("`*`")

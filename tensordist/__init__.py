@@ -132,7 +132,16 @@ from tensordist._kernels.native import backend
 from tensordist._modules.distribution_module import DistributionModule
 from tensordist._modules.policy_head import PolicyHead
 from tensordist._transforms import TensorTransform
-from tensordist._wrappers import Independent, Joint, Masked, MixtureSameFamily, TransformedDistribution
+from tensordist._wrappers import (
+    Empirical,
+    Independent,
+    Joint,
+    Masked,
+    Mixture,
+    MixtureSameFamily,
+    OneOf,
+    TransformedDistribution,
+)
 
 if TYPE_CHECKING:
     from tensordist import tensor_distribution as tensor_distribution
@@ -167,6 +176,7 @@ __all__ = [
     "Dirichlet",
     "Distribution",
     "DistributionModule",
+    "Empirical",
     "EpsilonGreedy",
     "ExpRelaxedCategorical",
     "ExpTransform",
@@ -195,6 +205,7 @@ __all__ = [
     "LowerCholeskyTransform",
     "Masked",
     "MismatchError",
+    "Mixture",
     "MixtureSameFamily",
     "MultiCategorical",
     "Multinomial",
@@ -205,6 +216,7 @@ __all__ = [
     "Normal",
     "OneHotCategorical",
     "OneHotCategoricalStraightThrough",
+    "OneOf",
     "Parameter",
     "Pareto",
     "Poisson",

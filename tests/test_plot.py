@@ -16,6 +16,7 @@ Figure = pytest.importorskip("matplotlib.figure").Figure
 WITHOUT_MARGINALS = (
     *("RelaxedOneHotCategorical", "ExpRelaxedCategorical", "LogisticNormal", "Wishart", "LKJCholesky"),
     *("TransformedDistribution-events", "TransformedDistribution-simplex", "Joint", "Masked-Joint"),
+    *("Mixture-Joint", "OneOf"),
 )
 ONE_OF_EACH = {
     case.name.split("-")[0]: case for case in ORDINARY if not case.name.startswith(WITHOUT_MARGINALS)

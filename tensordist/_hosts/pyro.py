@@ -21,6 +21,7 @@ from tensordist._families.gamma_beta import InverseGamma, StudentT
 from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
 from tensordist._wrappers import Independent, TransformedDistribution
+from tensordist._wrappers.mixture_base import learns_weights
 from tensordist._wrappers.values import draws_records
 
 # Pyro tells these by `isinstance`, to turn marginals into logits and for StudentTReparam.
@@ -55,7 +56,7 @@ class Adapter(TorchDistribution):
     def _hold(self, distribution: TensorDistribution) -> None:
         self.distribution = distribution
         self._batch_shape, self._event_shape = distribution.batch_shape, distribution.event_shape
-        self._has_rsample = distribution.has_rsample
+        self._has_rsample = distribution.has_rsample and not learns_weights(distribution)
 
     def __reduce__(self) -> Any:
         return _adapt, (self.distribution,), {"_has_rsample": self._has_rsample}

@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+
+from containers import needs_gradient
 
 
 def log_sum_exp(terms: Tensor, dim: int) -> Tensor:
@@ -46,3 +49,32 @@ def least_float_where(
         if may_stop and bool((low >= high).all()):
             break
     return ranked(high)
+
+
+def following_root(
+    function: Callable[[Tensor], Tensor], root: Tensor, slope: Tensor, is_lost: Tensor | None = None
+) -> Tensor:
+    """`root`, with the first two derivatives that keep `function` constant there. They are NaN where it `is_lost`."""
+    # Newton steps of length zero. Each makes one more order of derivatives right.
+    for _ in range(2):
+        level = function(root)
+        if not needs_gradient(level):
+            return root
+        step = (level - level.detach()) / slope
+        root = root - step
+    if is_lost is None:
+        return root
+    return root + torch.where(is_lost, torch.where(is_lost, 0 * step, 1.0).sqrt(), 0.0)
+
+
+def bounded_exp(x: Tensor) -> Tensor:
+    """`exp`, with room below overflow for the products of a backward pass, and with 0 for NaN."""
+    return x.nan_to_num(-math.inf).clamp(max=0.75 * math.log(torch.finfo(x.dtype).max)).exp()
+
+
+def log_sum_of_runs(keys: Tensor, terms: Tensor) -> Tensor:
+    """For each of the sorted `keys`, the log of the sum of `exp(terms)` over those that equal it."""
+    run = pad(keys[..., 1:] != keys[..., :-1], (1, 0)).cumsum(-1)
+    top = torch.full_like(terms, -math.inf).scatter_reduce(-1, run, terms.detach(), "amax").gather(-1, run)
+    total = torch.zeros_like(terms).scatter_add(-1, run, (terms - top.nan_to_num(0.0, 0.0, 0.0)).exp())
+    return total.gather(-1, run).clamp(min=0.5).log() + top

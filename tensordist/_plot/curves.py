@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 
 import tensordist as td
 from tensordist._core.foreign import Foreign
+from tensordist._wrappers.values import draws_records
 from tensordist.testing._subject import _descendants, elementwise, unvalidated
 
 Array = NDArray[np.float64]
@@ -42,8 +43,9 @@ class Curve:
 def curves_of(d: Any) -> list[Curve]:
     d = elementwise(d)
     name = type(d).__name__
-    if isinstance(d, td.Joint):
-        raise NotImplementedError(f"plot one part of a Joint at a time, as d[name].plot(): {list(d.keys())}")
+    if draws_records(d):
+        keys = f": {list(d.keys())}" if hasattr(d, "keys") else ""
+        raise NotImplementedError(f"plot one part of a Joint or a OneOf at a time, as d[name].plot(){keys}")
     for part in _descendants(d):
         if isinstance(part, Foreign):  # It neither evaluates outside its support nor takes a generator.
             raise NotImplementedError(
@@ -97,17 +99,24 @@ def _splitter(d: Any) -> Callable[[Any], Any]:
         split = _splitter(elementwise(d._parts))
 
         def mixed(row: Any) -> list[Any]:
-            parts = [
-                [x for each in elementwise(part).reshape(-1) for x in split(each)] for part in row._parts
-            ]
-            weights = row.mixture_distribution
-            return [td.MixtureSameFamily(weights, td.stack(column)) for column in zip(*parts, strict=True)]
+            columns = zip(*[_marginals(part, split) for part in row._parts], strict=True)
+            return [td.MixtureSameFamily(row.mixture_distribution, td.stack(column)) for column in columns]
 
         return mixed
+    if isinstance(d, td.Mixture):
+        splits = [_splitter(elementwise(part)) for part in d._members()]
+        return lambda row: [
+            td.Mixture(row.weights, column)
+            for column in zip(*map(_marginals, row._members(), splits), strict=True)
+        ]
     raise NotImplementedError(
         f"plot knows no marginals of a {type(d).__name__} with event shape {tuple(d.event_shape)}; "
         "draw a histogram of one coordinate of d.sample((n,))"
     )
+
+
+def _marginals(component: Any, split: Callable[[Any], Any]) -> list[Any]:
+    return [x for each in elementwise(component).reshape(-1) for x in split(each)]
 
 
 def _sums_of_the_others(terms: Tensor) -> Tensor:

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensordist import MixtureSameFamily, TransformedDistribution
+from tensordist import TransformedDistribution
 from tensordist._core.support import bounds
 from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._plot.curves import Array, Curve
+from tensordist._wrappers.mixture_base import MixtureBase
 from tensordist.testing._subject import answer
 
 _LEVELS = np.linspace(0.001, 0.999, 201)
@@ -97,8 +98,8 @@ def outline_of(curve: Curve) -> Outline:
 def _is_discrete(marginal: Any) -> bool:
     if isinstance(marginal, TransformedDistribution):  # Its support is an interval whatever the base's is.
         return _is_discrete(marginal.base_dist)
-    if isinstance(marginal, MixtureSameFamily):
-        return _is_discrete(marginal.component_distribution)
+    if isinstance(marginal, MixtureBase):
+        return all(_is_discrete(member) for member in marginal._members())
     return getattr(marginal.support, "is_discrete", False)
 
 

@@ -1,10 +1,22 @@
 """Distributions made of other distributions."""
 
 from tensordist._wrappers import transformed_kl  # noqa: F401 (it registers its rule)
+from tensordist._wrappers.empirical import Empirical
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import Joint
 from tensordist._wrappers.masked import Masked
 from tensordist._wrappers.mixture import MixtureSameFamily
+from tensordist._wrappers.one_of import OneOf
 from tensordist._wrappers.transformed import TransformedDistribution
+from tensordist._wrappers.unlike_mixture import Mixture
 
-__all__ = ["Independent", "Joint", "Masked", "MixtureSameFamily", "TransformedDistribution"]
+__all__ = [
+    "Empirical",
+    "Independent",
+    "Joint",
+    "Masked",
+    "Mixture",
+    "MixtureSameFamily",
+    "OneOf",
+    "TransformedDistribution",
+]

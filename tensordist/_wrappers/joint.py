@@ -30,38 +30,8 @@ from tensordist._core.broadcasting import broadcast_pair
 from tensordist._core.components import as_component, as_given
 
 
-class Joint(TensorDistribution):
-    """Independent, named distributions as one. Samples and summaries are TensorDicts, and log-probabilities are sums.
-
-    The parts' batch shapes broadcast. With `shape`, each part's further dimensions join its event. A nested
-    dict is a nested Joint, and `d[name]` is a part. `rsample` keeps whatever gradients the parts have.
-
-    >>> move, jump = tensordist.Normal(torch.zeros(8, 2), 1.0), tensordist.Bernoulli(torch.rand(8))
-    >>> d = tensordist.Joint({"move": move, "jump": jump}, shape=(8,))
-    >>> d.log_prob(d.sample()).shape, d[0].mean["move"]
-    (torch.Size([8]), tensor([0., 0.]))
-    """
-
-    def __init__(
-        self,
-        parts: Mapping[str, Distribution | Mapping[str, Any]] | TensorDict,
-        validate_args: bool | None = None,
-        *,
-        device: DeviceLike | None = None,
-        shape: Sequence[int] | None = None,
-        event_dims: int | None = None,
-    ) -> None:
-        if shape is not None and event_dims is not None:
-            raise TypeError("Joint takes shape or event_dims, not both")
-        wanted = None if shape is None else as_shape(shape)
-        data, batch = _gather(parts, wanted, validate_args)
-        if wanted is not None and batch != wanted:
-            raise MismatchError(
-                f"Joint: shape={tuple(wanted)} is not the start of the parts' batch shapes, which start with "
-                f"{tuple(batch)}; expand() adds dimensions"
-            )
-        self._hold(data, batch, NO_STATIC, validate_args, device)
-        self._split_shape(None, event_dims)
+class NamedParts(TensorDistribution):
+    """Distributions by name, each of which draws its own entry of a TensorDict."""
 
     _support = None
 
@@ -73,7 +43,9 @@ class Joint(TensorDistribution):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             if index not in self._data:
-                raise KeyError(f"{describe((index,))} is missing: the Joint has {list(self._data)}")
+                raise KeyError(
+                    f"{describe((index,))} is missing: the {type(self).__name__} has {list(self._data)}"
+                )
             part = self._data[index]
             return part.to_event(self._event_dims) if self._event_dims else as_given(part)
         if isinstance(index, tuple) and index and all(isinstance(name, str) for name in index):
@@ -100,15 +72,19 @@ class Joint(TensorDistribution):
         table = value._data if isinstance(value, Node) else value
         if not isinstance(table, Mapping):
             raise TypeError(
-                f"Joint: expected a TensorDict or dict with {list(self._data)}"
+                f"{type(self).__name__}: expected a TensorDict or dict with {list(self._data)}"
                 f"{' at ' + describe(path) if path else ''}, got a {type(value).__name__}"
             )
         for name in self._data:
             if name not in table:
                 raise KeyError(
-                    f"Joint: {describe((*path, name))} is missing: the value has {list(table.keys())}"
+                    f"{type(self).__name__}: {describe((*path, name))} is missing: the value has {list(table.keys())}"
                 )
         return {name: (table[name],) for name in self._data}
+
+    def _judges(self, entries: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+        """The distributions that evaluate these entries of a value."""
+        return self._data
 
     # Sampling
 
@@ -136,14 +112,17 @@ class Joint(TensorDistribution):
     def rsample_and_log_prob(
         self, sample_shape: Sequence[int] = (), generator: Generator | None = None
     ) -> tuple[Any, Tensor]:
-        samples, log_probs = {}, []
+        samples, log_probs = self._rsample_parts(sample_shape, generator)
+        return samples, sum_last(_total(log_probs.values()), self._event_dims)
+
+    def _rsample_parts(
+        self, sample_shape: Sequence[int], generator: Generator | None
+    ) -> tuple[Any, dict[str, Tensor]]:
+        samples, log_probs = {}, {}
         for name, part in self._data.items():
             sampler = part.rsample_and_log_prob if _can_rsample(part) else part.sample_and_log_prob
-            samples[name], log_prob = sampler(sample_shape, generator)
-            log_probs.append(log_prob)
-        return self._record(samples, Size(sample_shape) + self._full_shape), sum_last(
-            _total(log_probs), self._event_dims
-        )
+            samples[name], log_probs[name] = sampler(sample_shape, generator)
+        return self._record(samples, Size(sample_shape) + self._full_shape), log_probs
 
     def enumerate_support(self, expand: bool = True) -> Any:
         """Every combination of the parts' values. The last part varies fastest."""
@@ -176,11 +155,11 @@ class Joint(TensorDistribution):
         return self._by_key(self._terms("entropy", ()))
 
     def _terms(self, method: str, path: Path, *value: Any) -> dict[Path, Tensor]:
-        """A method of each part that is no Joint itself, summed over our `event_dims`."""
-        terms = {}
-        for name, entry in self._entries(path, *value).items():
-            part, place = self._data[name], (*path, name)
-            if isinstance(part, Joint):
+        """A method of each part that has no named parts itself, summed over our `event_dims`."""
+        terms, entries = {}, self._entries(path, *value)
+        for name, part in self._judges(entries).items():
+            entry, place = entries[name], (*path, name)
+            if isinstance(part, NamedParts):
                 terms.update(part._terms(method, place, *entry))
                 continue
             try:
@@ -208,6 +187,32 @@ class Joint(TensorDistribution):
             results[name] = result.expand(shape + result.shape[len(batch) :])
         return self._record(results, shape)
 
+
+class Joint(NamedParts):
+    """Independent, named distributions as one. Samples and summaries are TensorDicts, and log-probabilities are sums.
+
+    The parts' batch shapes broadcast. With `shape`, each part's further dimensions join its event. A nested
+    dict is a nested Joint, and `d[name]` is a part. `rsample` keeps whatever gradients the parts have.
+
+    >>> move, jump = tensordist.Normal(torch.zeros(8, 2), 1.0), tensordist.Bernoulli(torch.rand(8))
+    >>> d = tensordist.Joint({"move": move, "jump": jump}, shape=(8,))
+    >>> d.log_prob(d.sample()).shape, d[0].mean["move"]
+    (torch.Size([8]), tensor([0., 0.]))
+    """
+
+    def __init__(
+        self,
+        parts: Mapping[str, Distribution | Mapping[str, Any]] | TensorDict,
+        validate_args: bool | None = None,
+        *,
+        device: DeviceLike | None = None,
+        shape: Sequence[int] | None = None,
+        event_dims: int | None = None,
+    ) -> None:
+        data, batch = gather_parts("Joint", parts, shape, event_dims, validate_args)
+        self._hold(data, batch, NO_STATIC, validate_args, device)
+        self._split_shape(None, event_dims)
+
     def _kl_terms(self, other: Any) -> list[tuple[Any, Any]]:
         # Part by part, so that one discrete part does not cost the others their pathwise gradients.
         if not _same_keys(self, other):
@@ -226,19 +231,36 @@ class Joint(TensorDistribution):
         )
 
 
-def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple[dict[str, Any], Size]:
+def gather_parts(
+    owner: str, parts: Any, shape: Sequence[int] | None, event_dims: int | None, validate_args: bool | None
+) -> tuple[dict[str, Any], Size]:
+    if shape is not None and event_dims is not None:
+        raise TypeError(f"{owner} takes shape or event_dims, not both")
+    wanted = None if shape is None else as_shape(shape)
+    data, batch = _gather(owner, parts, wanted, validate_args)
+    if wanted is not None and batch != wanted:
+        raise MismatchError(
+            f"{owner}: shape={tuple(wanted)} is not the start of the parts' batch shapes, which start with "
+            f"{tuple(batch)}; expand() adds dimensions"
+        )
+    return data, batch
+
+
+def _gather(
+    owner: str, parts: Any, shape: Size | None, validate_args: bool | None
+) -> tuple[dict[str, Any], Size]:
     """The parts as components of one batch shape, and that shape."""
     if not isinstance(parts, (Mapping, TensorDict)):
-        raise TypeError(f"Joint takes a dict of distributions, got a {type(parts).__name__}")
+        raise TypeError(f"{owner} takes a dict of distributions, got a {type(parts).__name__}")
     data: dict[str, TensorDistribution] = {}
     batch: Size | None = None
     for name, part in parts.items():
         if not isinstance(name, str):
-            raise TypeError(f"Joint: the name of a part must be a string, got {name!r}")
+            raise TypeError(f"{owner}: the name of a part must be a string, got {name!r}")
         if not isinstance(part, TensorDistribution):
             if isinstance(part, (Mapping, TensorDict)):
-                part = Joint(_gather(part, shape, validate_args)[0], validate_args)
-            part = as_component(part, "Joint", repr(name))
+                part = Joint(_gather(owner, part, shape, validate_args)[0], validate_args)
+            part = as_component(part, owner, repr(name))
         if shape is not None and len(part._shape) > len(shape):
             part = part.to_event(len(part._shape) - len(shape))
         data[name] = part
@@ -246,7 +268,7 @@ def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple
             batch = part._shape
         elif part._shape != batch:
             try:
-                batch = broadcast_pair(batch, part._shape, "Joint", repr(name))
+                batch = broadcast_pair(batch, part._shape, owner, repr(name))
             except MismatchError as error:
                 raise MismatchError(f"{error}; shape= says which leading dimensions are the batch") from None
     if batch is None:
@@ -255,7 +277,7 @@ def _gather(parts: Any, shape: Size | None, validate_args: bool | None) -> tuple
 
 
 def _can_rsample(part: TensorDistribution) -> bool:
-    return isinstance(part, Joint) or part.has_rsample
+    return isinstance(part, NamedParts) or part.has_rsample
 
 
 def _total(terms: Iterable[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ from tensordist._core.declared import Declared
 from tensordist._core.support import interior_point
 from tensordist._kernels.masking import detached_outside, padded_to
 from tensordist._wrappers.independent import Independent
+from tensordist._wrappers.joint import NamedParts
 from tensordist._wrappers.values import (
     as_value,
     check_in_support,
@@ -138,7 +139,7 @@ def _with_masked_parts(d: Any, mask: Tensor) -> Any:
     for key, part in d._data.items():
         if isinstance(part, TensorDistribution) and draws_records(part):
             data[key] = _with_masked_parts(part, mask)
-        elif hasattr(d, "_entries"):
+        elif isinstance(d, NamedParts):
             data[key] = Masked(part, padded_to(mask, part.ndim), d._validate)
     return d._new(data, d._shape)
 

@@ -82,6 +82,9 @@ class TransformedDistribution(TransformedState):
     def _is_discrete(self) -> bool:
         return bool(getattr(self._base.support, "is_discrete", False))
 
+    def _count_atoms(self, value: Tensor) -> int:
+        return self._family_event_shape().numel() if self._is_discrete() or not self._base._has_density else 0
+
     # Sampling
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:

@@ -16,6 +16,7 @@ from tensordist._core import TensorDistribution, sum_last
 from tensordist._core.support import innermost, satisfies
 from tensordist._core.validation import check_event_shape, refusal
 from tensordist._wrappers.independent import Independent
+from tensordist._wrappers.joint import NamedParts
 
 
 def without_independent(d: TensorDistribution) -> TensorDistribution:
@@ -26,14 +27,22 @@ def without_independent(d: TensorDistribution) -> TensorDistribution:
 
 def draws_records(d: TensorDistribution) -> bool:
     """Whether its samples are TensorDicts."""
-    return hasattr(d, "_entries") or any(draws_records(part) for part in d._components())
+    return isinstance(d, NamedParts) or any(draws_records(part) for part in d._components())
+
+
+def _own_answer(d: Any, hook: str, ask: Any, join: Any, value: Any) -> Any:
+    """What a wrapper says before `event_dims`, or None if the support must tell."""
+    if not isinstance(d, NamedParts):
+        return getattr(d, hook)(value) if hasattr(d, hook) else None
+    entries = d._entries((), value)
+    return functools.reduce(join, [ask(part, *entries[name]) for name, part in d._judges(entries).items()])
 
 
 def in_support(d: Any, value: Any) -> Tensor:
     """For each row, whether validation would accept the value."""
     d = without_independent(d)
-    if hasattr(d, "_in_support"):
-        inside: Tensor = d._in_support(value)
+    inside: Tensor | None = _own_answer(d, "_in_support", in_support, operator.and_, value)
+    if inside is not None:
         return inside.flatten(-d._event_dims).all(-1) if d._event_dims else inside
     value = as_value(d, value)
     if d.support is None:
@@ -60,12 +69,12 @@ def check_in_support(d: Any, value: Tensor) -> None:
 def count_atoms(d: Any, value: Any) -> Tensor | int:
     """For how many elements of the value `log_prob` is a log mass, and not a log density."""
     d = without_independent(d)
-    support = innermost(d.support)
-    if hasattr(d, "_count_atoms"):
-        count = d._count_atoms(value)
-        if isinstance(count, Tensor):
-            return sum_last(count, d._event_dims)
+    count = _own_answer(d, "_count_atoms", count_atoms, operator.add, value)
+    if isinstance(count, Tensor):
+        return sum_last(count, d._event_dims)
+    if count is not None:
         return count * d._full_shape[len(d._shape) :].numel()  # type: ignore[no-any-return]
+    support = innermost(d.support)
     if not d._has_density or getattr(support, "is_discrete", False):
         return d.event_shape.numel()  # type: ignore[no-any-return]
     if not getattr(support, "atoms", ()):

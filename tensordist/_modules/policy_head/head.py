@@ -15,6 +15,7 @@ from tensordist._modules.policy_head.box import BoxOptions, BoxPart
 from tensordist._modules.policy_head.discrete import DiscretePart, MultiBinaryPart, MultiDiscretePart
 from tensordist._modules.policy_head.layout import Layout, follow_layout, record_layout
 from tensordist._modules.policy_head.nested import DictPart, TuplePart
+from tensordist._modules.policy_head.one_of import OneOfPart
 from tensordist._modules.policy_head.part import Part
 
 # No useful policy has outputs this large, and below it every log-probability and gradient is finite in float32.
@@ -24,8 +25,8 @@ _LARGEST_OUTPUT = 1e9
 class PolicyHead(nn.Module):
     """A linear layer from features to the distribution that suits a Gymnasium action space.
 
-    It takes Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of these, nested. Evaluate and
-    store the distribution's own actions, and step the environment with `to_space(action)`.
+    It takes Box, Discrete, MultiDiscrete and MultiBinary, and Dict, Tuple and OneOf of these, nested. Evaluate
+    and store the distribution's own actions, and step the environment with `to_space(action)`.
 
     Args:
         box_family: "tanh", "normal", "truncated" or "beta" for every Box. "auto" chooses by its bounds.
@@ -173,9 +174,11 @@ def _part_for(space: Any, path: Path, options: BoxOptions) -> Part:
         table = inner if is_dict else dict(enumerate(inner))
         parts = {key: _part_for(member, (*path, str(key)), options) for key, member in table.items()}
         part = DictPart(parts, path) if is_dict else TuplePart(parts, path)
+    elif isinstance(space, spaces.OneOf):
+        part = OneOfPart([_part_for(x, (*path, str(k)), options) for k, x in enumerate(space.spaces)], path)
     else:
         raise TypeError(
-            "PolicyHead takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple, "
+            "PolicyHead takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple and OneOf, "
             f"got a {type(space).__name__}" + (f" at {describe(path)}" if path else "")
         )
     if not part.width:
