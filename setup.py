@@ -11,10 +11,12 @@ from setuptools.errors import CompileError
 
 SOURCES = Path("native")
 KERNELS = (SOURCES / "kernels.cpp").as_posix()
-# `CXXFLAGS` come before these, and can add `-Werror` or a sanitizer. Formulas count on exact IEEE arithmetic.
+# `CXXFLAGS` can add `-Werror` or a sanitizer, which checks every access only in code that is not optimised.
+IS_SANITIZED = "-fsanitize" in os.environ.get("CXXFLAGS", "")
+# The formulas count on exact IEEE arithmetic.
 FLAGS = [
     "-std=c++20",
-    "-g0" if "-fsanitize" not in os.environ.get("CXXFLAGS", "") else "-g1",
+    *(["-O0", "-g1"] if IS_SANITIZED else ["-g0"]),
     "-Wall",
     "-Wextra",
     "-fvisibility=hidden",
@@ -49,7 +51,7 @@ class BuildKernels(build_ext):
                 output_dir=os.path.join(self.build_temp, folder),
                 macros=extension.define_macros,
                 include_dirs=extension.include_dirs,
-                extra_postargs=FLAGS + flags,
+                extra_postargs=flags + FLAGS,
             )[0]
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:

@@ -16,12 +16,12 @@ constexpr Index kLongestShortRow = 64;
 
 // An operand's role is a letter in a kernel's signature. A capital has a last dimension of classes.
 constexpr char kReal = 'r', kRealTable = 'R';
-constexpr char kLogits = 'L';    // A table that may also be in half precision.
-constexpr char kMask = 'M';      // A table of bools, or None.
-constexpr char kOptional = 'o';  // Real, or None.
-constexpr char kAnyType = 'a';   // A flag, or a value to be checked. It does not set the dtype.
-constexpr char kIndex = 'i';     // Real or int64. It must not make a formula repeat its work on a row.
-constexpr char kSummed = 's';    // An output that is summed over the event dimensions.
+constexpr char kOptional = 'o', kOptionalTable = 'O';  // Real, or None.
+constexpr char kAnyType = 'a', kAnyTable = 'A';        // A flag, noise or a value to check. It sets no dtype.
+constexpr char kLogits = 'L';                          // Real, or in half precision.
+constexpr char kMask = 'M';                            // Bools, or None.
+constexpr char kIndex = 'i';   // Real or int64. It must not make a formula repeat its work on a row.
+constexpr char kSummed = 's';  // An output that is summed over the event dimensions.
 
 // What a routine saw among its results. A formula gives NaN wherever it leaves the answer to torch.
 constexpr unsigned kSawInfinity = 1, kSawNaN = 2;

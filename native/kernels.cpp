@@ -1,4 +1,5 @@
 // The list of kernels. This file is compiled once for each instruction set, with KERNELS as the list's name.
+#include "formulas/binary.h"
 #include "formulas/categorical.h"
 #include "formulas/checks.h"
 #include "formulas/count_entropies.h"
@@ -7,6 +8,7 @@
 #include "formulas/elementary.h"
 #include "formulas/gamma_beta.h"
 #include "formulas/normal.h"
+#include "formulas/simplex.h"
 #include "formulas/special.h"
 #include "formulas/student_t.h"
 #include "formulas/tanh_normal.h"
@@ -41,7 +43,7 @@ constexpr Kernel kernel(const char* name) {
 
 }  // namespace
 
-// Each has the name and the arguments of the torch formula that it stands in for.
+// Each stands in for the `@native` function of its name, or for a method in `_families/fused.py`.
 constinit const Kernel KERNELS[] = {
     kernel<IsWithin>("is_within"),
     kernel<AreLogits>("are_logits"),
@@ -64,6 +66,16 @@ constinit const Kernel KERNELS[] = {
     kernel<PoissonLogProb>("poisson_log_prob"),
     kernel<BinomialLogProb>("binomial_log_prob"),
     kernel<NegativeBinomialLogProb>("negative_binomial_log_prob"),
+    kernel<ExponentialLogProb>("exponential_log_prob"),
+    kernel<LaplaceLogProb>("laplace_log_prob"),
+    kernel<CauchyLogProb>("cauchy_log_prob"),
+    kernel<ParetoLogProb>("pareto_log_prob"),
+    kernel<BernoulliLogProb>("bernoulli_log_prob"),
+    kernel<GeometricLogProb>("geometric_log_prob"),
+    kernel<RelaxedBernoulliLogProb>("relaxed_bernoulli_log_prob"),
+    kernel<MultinomialLogProb>("multinomial_log_prob"),
+    kernel<RelaxedOneHotLogProb>("relaxed_one_hot_log_prob"),
+    kernel<DirichletShares>("dirichlet_shares"),
     kernel<GammaTail>("gamma_tail"),
     kernel<GammaQuantile>("gamma_icdf"),
     kernel<BetaTail>("beta_tail"),

@@ -10,12 +10,19 @@ namespace {
 constexpr double kLeastTaskNanoseconds = 20000;
 constexpr Index kMostClasses = Index{1} << 24;  // Float32 counts exactly up to here.
 
-bool is_table(char role) { return role == kRealTable || role == kLogits || role == kMask; }
+bool is_table(char role) { return role >= 'A' && role <= 'Z'; }
 bool is_half(Dtype dtype) { return dtype == Dtype::kBFloat16 || dtype == Dtype::kFloat16; }
 
 Owned none() {
     Py_IncRef(Py_None);
     return Owned(Py_None);
+}
+
+// A check needs to see each value of an expanded tensor only once.
+void drop_repeats(Argument& input, char role) {
+    for (int dim = 0; dim < input.shape.ndim - is_table(role); ++dim) {
+        if (input.strides[dim] == 0) input.shape.sizes[dim] = 1;
+    }
 }
 
 class WithoutGil {
@@ -72,8 +79,9 @@ private:
             Argument& input = inputs_[i];
             const char role = kernel_.inputs[i];
             if (!read_argument(PyTuple_GetItem(arguments, i), input)) return false;
-            if (!input.data && (role == kMask || role == kOptional)) continue;
+            if (!input.data && (role == kMask || role == kOptional || role == kOptionalTable)) continue;
             if (!input.data || (!input.tensor && is_table(role))) return false;
+            if (!output_count_) drop_repeats(input, role);
             const Index rows = batch_.count();
             if (input.tensor && !(admit_dtype(input, role) && broadcast(input, role))) return false;
             if (role == kIndex && batch_.count() != rows) return false;
@@ -110,7 +118,8 @@ private:
     bool admit_dtype(const Argument& input, char role) {
         if (role == kMask) return input.dtype == Dtype::kBool;
         needs_float64_ |= input.dtype == Dtype::kFloat64;
-        if (role == kAnyType || (role == kIndex && input.dtype == Dtype::kInt64)) return true;
+        if (role == kAnyType || role == kAnyTable) return true;
+        if (role == kIndex && input.dtype == Dtype::kInt64) return true;
         const Dtype dtype = role == kLogits && is_half(input.dtype) ? Dtype::kFloat32 : input.dtype;
         if (like_) return dtype == dtype_;
         like_ = &input;

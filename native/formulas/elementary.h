@@ -2,10 +2,45 @@
 #pragma once
 
 #include "loops/elementwise.h"
-#include "math/elementary.h"
+#include "math/stirling.h"
 
 namespace tensordist {
 namespace {
+
+struct ExponentialLogProb : Elementwise {
+    static constexpr const char* kInputs = "rr";
+
+    static auto evaluate(auto rate, auto x) { return only_where(value(x) >= 0, log(rate) - rate * x); }
+};
+
+struct LaplaceLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrr";
+
+    static auto evaluate(auto loc, auto scale, auto x) {
+        const auto offset = x - loc;
+        return -log(2.0 * scale) - select(value(offset) == 0, 0.0, abs(offset)) / scale;
+    }
+};
+
+struct CauchyLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrr";
+
+    static auto evaluate(auto loc, auto scale, auto x) {
+        const auto z = (x - loc) / scale;
+        return only_where(is_moderate(scale) & is_between(z, -1e50, 1e50),
+                          -log(kPi * scale * (square(z) + 1.0)));
+    }
+};
+
+struct ParetoLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrr";
+
+    static auto evaluate(auto scale, auto alpha, auto x) {
+        const Where is_known =
+            is_moderate(scale) & is_moderate(alpha) & is_moderate(x) & (value(x) >= value(scale));
+        return only_where(is_known, log(alpha / x) - alpha * log1p((x - scale) / scale));
+    }
+};
 
 struct GeneralizedParetoLogProb : Elementwise {
     static constexpr const char* kInputs = "rrrr";

@@ -2,8 +2,8 @@
 // over its mean, so that no term is much larger than the result.
 #pragma once
 
+#include "formulas/simplex.h"
 #include "formulas/tails.h"
-#include "loops/rowwise.h"
 
 namespace tensordist {
 namespace {
@@ -62,17 +62,14 @@ struct DirichletLogProb : Rowwise {
     static constexpr int kScratchTables = 2;
 
     static auto term(const Rows<double>& rows, Index k, const auto& a, const auto& x, const auto& total) {
-        const Where is_padding = rows.class_at(k) >= double(rows.classes());
-        return select(is_padding, 0.0, gamma_log_density_less_peak(a, total / a, x) + log_peak(a));
+        return select(rows.is_padding(k), 0.0, gamma_log_density_less_peak(a, total / a, x) + log_peak(a));
     }
 
     static void forward(Rows<double>& rows) {
         const Doubles *a = rows.read_table(0, 0), *x = rows.read_table(1, 0);
         const Doubles total = rows.sum([&](Index k) { return a[k]; });
-        // A point that may be off the simplex is for the torch formula to judge.
-        const Where is_inside = magnitude(rows.sum([&](Index k) { return x[k]; }) - 1) < 7e-7;
         const Doubles terms = rows.sum([&](Index k) { return term(rows, k, a[k], x[k], total); });
-        rows.write(0, only_where(is_inside, terms - log_peak(total)));
+        rows.write(0, only_where(is_on_simplex(rows, x), terms - log_peak(total)));
     }
 
     static void backward(Rows<double>& rows) {
@@ -88,6 +85,50 @@ struct DirichletLogProb : Rowwise {
         for (Index k = 0; k < rows.steps(); ++k) a[k] = (a[k] + by_total) * gradient;
         rows.write_table(0, a);
         rows.write_table(1, x);
+    }
+};
+
+// The shares of gamma variables `base * uniform^(1 / concentration)`, raised to at least `least`.
+struct DirichletShares : Rowwise {
+    static constexpr const char *kInputs = "RAAa", *kOutputs = "R";
+    static constexpr unsigned kDifferentiable = 0b0011;
+    static constexpr int kScratchTables = 5;
+
+    struct Terms {
+        Doubles *a, *base, *log_shrink, *shares;
+
+        explicit Terms(Rows<double>& rows)
+            : a(rows.read_table(0, 1)),
+              base(rows.read_table(1, 1)),
+              log_shrink(rows.read_table(2, 0)),
+              shares(rows.new_table()) {
+            for (Index k = 0; k < rows.steps(); ++k) log_shrink[k] = log(log_shrink[k]) / a[k];
+            const Doubles top = rows.largest(log_shrink);
+            const Doubles unit =
+                1 / rows.sum([&](Index k) { return shares[k] = base[k] * exp(log_shrink[k] - top); });
+            for (Index k = 0; k < rows.steps(); ++k) shares[k] = shares[k] * unit;
+        }
+    };
+
+    static void forward(Rows<double>& rows) {
+        Doubles *const shares = Terms(rows).shares, least = rows.read(3);
+        for (Index k = 0; k < rows.steps(); ++k) shares[k] = larger(shares[k], least);
+        rows.write_table(0, shares);
+    }
+
+    static void backward(Rows<double>& rows) {
+        const Terms terms(rows);
+        Doubles *const gradient = rows.read_table(4, 0), least = rows.read(3);
+        const Doubles mean = rows.sum([&](Index k) {
+            return terms.shares[k] * (gradient[k] = select(terms.shares[k] < least, 0.0, gradient[k]));
+        });
+        for (Index k = 0; k < rows.steps(); ++k) {
+            const Doubles by_log = terms.shares[k] * (gradient[k] - mean);
+            terms.a[k] = select(rows.is_padding(k), 0.0, -by_log * terms.log_shrink[k] / terms.a[k]);
+            terms.base[k] = by_log / terms.base[k];
+        }
+        rows.write_table(0, terms.a);
+        rows.write_table(1, terms.base);
     }
 };
 

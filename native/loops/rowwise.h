@@ -32,6 +32,7 @@ public:
     Index steps() const { return steps_; }
     Index classes() const { return block_.classes; }
     V class_at(Index step) const { return first_classes_ + double(is_alone_ ? step * V::kLanes : step); }
+    Mask<Real> is_padding(Index step) const { return class_at(step) >= double(block_.classes); }
     bool has(int input) const { return block_.inputs[input]; }
     bool wants(int output) const { return block_.outputs[output]; }
     unsigned seen() const { return watch_.seen(); }

@@ -60,7 +60,7 @@ def fusable(method: Formula) -> Formula:
         )
         if settings is None:
             return method(self, *given)
-        values = given
+        values, data = given, {**data, **self._static} if self._static else data
         if given:
             value = given[0]
             if not (isinstance(value, Tensor) and (self._takes_indices or value.is_floating_point())):
@@ -102,7 +102,7 @@ def fuse(
     """Serve each kind of method of `family` by the kernel `{prefix}_{kind}`.
 
     The kernel gets all but the `unused` parameters in their order: a default as a number, and a form that was not
-    given as NaN. Or it gets those that it `takes`, with None for an absent one, and serves if no other is stored.
+    given as NaN. Or it gets the arguments that it `takes`, with None for an absent one, and serves if no other is stored.
     """
     names = takes or tuple(name for name in family._leaf_names if name not in unused)
     absent = tuple(None if takes else _stand_in(family._declared[name].default) for name in names)
@@ -129,6 +129,8 @@ def _by_body(
     family: Any, method: str, names: tuple[str, ...], unused: tuple[str, ...], *arguments: Any
 ) -> Tensor:
     """The method as a formula of the kernel's arguments."""
-    stored = {name: x for name, x in zip(names, arguments) if isinstance(x, Tensor)}
+    stored = {
+        name: x for name, x in zip(names, arguments) if isinstance(x, Tensor) or name in family._static_names
+    }
     d = family(**stored, **dict.fromkeys(unused, 0.0), validate_args=False)
     return _BODIES[method](d, *arguments[len(names) : len(names) + 1])

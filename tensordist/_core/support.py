@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 
+from tensordist._kernels.checks import INTERVALS
 from tensordist._kernels.precision import HALF
 
 _MATRICES = ("_LowerCholesky", "_CorrCholesky", "_PositiveDefinite", "_PositiveSemidefinite")
@@ -21,6 +22,7 @@ class _Finite(type(constraints.real)):  # type: ignore[misc]
 
 
 finite = _Finite()
+INTERVALS[_Finite] = lambda _: (-math.inf, math.inf, False, False, False)
 
 
 class IntervalWithAtoms(constraints.interval):

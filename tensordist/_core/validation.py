@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -40,6 +41,8 @@ def check_parameters(owner: Any) -> None:
         floor = declaration.floor
         if declaration.relation and (name in data or floor in data):
             low, high = getattr(owner, floor), getattr(owner, name)
+            if surely_is_within(high, low, math.inf, declaration.relation == "<=", True, False):
+                continue
             holds = low < high if declaration.relation == "<" else low <= high
             owner._require(holds, floor, f"{floor} {declaration.relation} {name}")
 

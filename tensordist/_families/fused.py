@@ -5,9 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from tensordist._core import fuse, fuse_sampler
-from tensordist._families.categorical import Categorical
-from tensordist._families.counts import Binomial, NegativeBinomial, Poisson
-from tensordist._families.elementary import GeneralizedPareto
+from tensordist._families.binary import Bernoulli, RelaxedBernoulli
+from tensordist._families.categorical import Categorical, Multinomial, RelaxedOneHotCategorical
+from tensordist._families.counts import Binomial, Geometric, NegativeBinomial, Poisson
+from tensordist._families.elementary import Cauchy, Exponential, GeneralizedPareto, Laplace, Pareto
 from tensordist._families.gamma_beta import Beta, Chi2, Dirichlet, FisherSnedecor, Gamma, StudentT
 from tensordist._families.gaussian import Normal, TanhNormal
 from tensordist._kernels.tanh_normal import tanh_normal_sample_and_log_prob
@@ -31,6 +32,15 @@ fuse(StudentT, "student_t", "log_prob", "tail", "icdf")
 fuse(Chi2, "chi2", "log_prob")
 fuse(FisherSnedecor, "fisher_snedecor", "log_prob")
 fuse(GeneralizedPareto, "generalized_pareto", "log_prob")
+fuse(Exponential, "exponential", "log_prob")
+fuse(Laplace, "laplace", "log_prob")
+fuse(Cauchy, "cauchy", "log_prob")
+fuse(Pareto, "pareto", "log_prob")
+fuse(Bernoulli, "bernoulli", "log_prob")
+fuse(Geometric, "geometric", "log_prob")
+fuse(RelaxedBernoulli, "relaxed_bernoulli", "log_prob")
+fuse(Multinomial, "multinomial", "log_prob", takes=("probs", "logits", "total_count"))
+fuse(RelaxedOneHotCategorical, "relaxed_one_hot", "log_prob", takes=("temperature", "probs", "logits"))
 fuse(Poisson, "poisson", "log_prob", "tail", "icdf", "entropy")
 fuse(Binomial, "binomial", "log_prob", "tail", "icdf", "entropy")
 fuse(NegativeBinomial, "negative_binomial", "log_prob", "tail", "icdf", "entropy")

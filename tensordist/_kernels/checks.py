@@ -12,7 +12,7 @@ from tensordist._kernels.native import native_check
 surely_is_within, _are_logits = native_check("is_within"), native_check("are_logits")
 
 # The ends of each kind of constraint, whether a value may lie on each, and whether it must be whole.
-_INTERVALS: dict[type, Callable[[Any], tuple[Any, Any, bool, bool, bool]]] = {
+INTERVALS: dict[type, Callable[[Any], tuple[Any, Any, bool, bool, bool]]] = {
     type(constraints.real): lambda c: (-math.inf, math.inf, True, True, False),
     type(constraints.boolean): lambda c: (0, 1, True, True, True),
     type(constraints.nonnegative_integer): lambda c: (c.lower_bound, math.inf, True, False, True),
@@ -29,7 +29,7 @@ def interval_of(constraint: Any) -> tuple[Any, ...] | None:
     """The arguments of `surely_is_within`, after the value, that test a constraint. Most constraints have none."""
     while type(constraint) is constraints.independent:
         constraint = constraint.base_constraint
-    interval = _INTERVALS.get(type(constraint))
+    interval = INTERVALS.get(type(constraint))
     return None if interval is None else interval(constraint)
 
 
@@ -42,3 +42,7 @@ def surely_are_logits(logits: Tensor, mask: Tensor | None) -> bool:
     """No logit is NaN, and in each row the largest that is allowed is finite."""
     is_finite = mask is None and surely_is_within(logits, -math.inf, math.inf, False, False, False)
     return is_finite or _are_logits(logits, mask)
+
+
+def surely_are_weights(probs: Tensor) -> bool:
+    return surely_is_within(probs, 0.0, math.inf, False, False, False)

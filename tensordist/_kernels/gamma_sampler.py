@@ -4,8 +4,19 @@ import torch
 from torch import Generator, Size, Tensor
 
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import ONE, capped_exp
+from tensordist._kernels.elementary import ONE, capped_exp, least_positive
+from tensordist._kernels.native import native
 from tensordist._kernels.precision import uses_float64
+
+
+def _sample_base_and_uniform(concentration: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    base = torch._standard_gamma(concentration + ONE.like(concentration), generator)
+    uniform, least = torch.empty_like(base), torch.finfo(base.dtype).eps / 4
+    if generator is None:  # The overload with a generator does not compile with symbolic sizes.
+        uniform.uniform_(least, 1)
+    else:
+        uniform.uniform_(least, 1, generator=generator)
+    return base, uniform
 
 
 def sample_gamma_factors(concentration: Tensor, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
@@ -15,12 +26,7 @@ def sample_gamma_factors(concentration: Tensor, generator: Generator | None = No
     `base` is Gamma(concentration + 1), which never underflows, and the rest is kept as a logarithm. The two
     are apart because the log of a huge sample has fewer digits than its spread needs. Both are reparameterised.
     """
-    base = torch._standard_gamma(concentration + ONE.like(concentration), generator)
-    uniform, least = torch.empty_like(base), torch.finfo(base.dtype).eps / 4
-    if generator is None:  # The overload with a generator does not compile with symbolic sizes.
-        uniform.uniform_(least, 1)
-    else:
-        uniform.uniform_(least, 1, generator=generator)
+    base, uniform = _sample_base_and_uniform(concentration, generator)
     return base, uniform.log_() / concentration
 
 
@@ -38,6 +44,23 @@ def sample_beta_logit(a: Tensor, b: Tensor, shape: Size, generator: Generator | 
 @uses_float64
 def sample_beta(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     return sample_beta_logit(a.double(), b.double(), shape, generator).sigmoid().type_as(a)
+
+
+@native
+def dirichlet_shares(concentration: Tensor, base: Tensor, uniform: Tensor, least: float) -> Tensor:
+    """The shares, of at least `least`, of the gamma variables `base * uniform ** (1 / concentration)`."""
+    log_shrink = uniform.log() / concentration
+    gammas = base * (log_shrink - log_shrink.detach().amax(-1, keepdim=True)).exp_()
+    return (gammas / gammas.sum(-1, keepdim=True)).clamp(min=least).type_as(concentration)
+
+
+@uses_float64
+def sample_dirichlet(concentration: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    wide = concentration.double()
+    wide = wide if len(shape) == wide.ndim - 1 else wide.expand(shape + wide.shape[-1:])
+    return dirichlet_shares(
+        concentration, *_sample_base_and_uniform(wide, generator), least_positive(concentration)
+    )
 
 
 @uses_float64

@@ -173,7 +173,7 @@ class _NativeKernel(torch.autograd.Function):
 
 
 # `Function.apply` first prepares for torch.func, which is known to be off, and that takes as long as a small kernel.
-_attach = super(torch.autograd.Function, _NativeKernel).apply
+_attach: Callable[..., Any] = super(torch.autograd.Function, _NativeKernel).apply
 
 
 def _pull_back(

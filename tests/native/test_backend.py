@@ -177,6 +177,10 @@ def test_a_check_agrees_with_its_constraint(constraint, instructions):
             assert surely_satisfies(constraint, values) == constraint.check(edge), edge
 
 
+def test_a_check_reads_a_broadcast_value_once(extension):
+    assert surely_satisfies(constraints.positive, torch.ones(3).expand(10**15, 3))
+
+
 @pytest.mark.parametrize("classes", [3, 70])
 def test_the_check_of_logits(classes, instructions):
     first = torch.arange(classes) == 0

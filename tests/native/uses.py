@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -36,6 +36,7 @@ LOW, HIGH = between(-3, -1, is_learned=False), between(1, 5, is_learned=False)
 LOGITS, TEMPERATURE = between(-6, 6, is_table=True), log_between(0.5, 2)
 MASK = Argument(lambda u: (u < 0.7) | (torch.arange(u.shape[-1]) == 0), is_table=True, is_learned=False)
 FIRST_CLASS = Argument(lambda u: (0 * u).long(), is_learned=False)
+WEIGHTS = log_between(0.2, 40, is_table=True)
 SHARES = Argument(lambda u: (3 * u).softmax(-1), is_table=True)
 
 
@@ -90,6 +91,10 @@ def _tempered_kl(p_logits, p_temperature, q_logits, q_temperature):
     return categorical_divergence(p_logits, None, p_temperature, q_logits, None, q_temperature)
 
 
+def many_trials(**options):
+    return td.Multinomial(2000, **options)
+
+
 def _fisher_cdf(df1, df2, value):
     return td.FisherSnedecor(df1, df2, validate_args=False).log_cdf(value)
 
@@ -139,7 +144,38 @@ USES = [
         td.Dirichlet,
         "log_prob",
         SHARES,
-        concentration=log_between(0.2, 40, is_table=True),
+        concentration=WEIGHTS,
+    ),
+    method("dirichlet_shares", td.Dirichlet, "rsample", concentration=WEIGHTS),
+    method("exponential_log_prob", td.Exponential, "log_prob", SCALE, rate=SCALE),
+    method("laplace_log_prob", td.Laplace, "log_prob", REAL, loc=REAL, scale=SCALE),
+    method("cauchy_log_prob", td.Cauchy, "log_prob", REAL, loc=REAL, scale=SCALE),
+    method("pareto_log_prob", td.Pareto, "log_prob", between(4, 90), scale=SCALE, alpha=SCALE),
+    *(
+        use
+        for form in ({"probs": UNIT}, {"logits": REAL})
+        for use in (
+            method("bernoulli_log_prob", td.Bernoulli, "log_prob", whole(0, 1), **form),
+            method("geometric_log_prob", td.Geometric, "log_prob", COUNT, **form),
+            method(
+                "relaxed_bernoulli_log_prob", td.RelaxedBernoulli, "log_prob", UNIT, temperature=SCALE, **form
+            ),
+        )
+    ),
+    *(
+        use
+        for form in ({"probs": WEIGHTS}, {"logits": LOGITS})
+        for use in (
+            method("multinomial_log_prob", many_trials, "log_prob", replace(COUNT, is_table=True), **form),
+            method(
+                "relaxed_one_hot_log_prob",
+                td.RelaxedOneHotCategorical,
+                "log_prob",
+                SHARES,
+                temperature=TEMPERATURE,
+                **form,
+            ),
+        )
     ),
     *univariate("poisson", td.Poisson, COUNT, True, rate=SHAPE),
     *univariate("binomial", td.Binomial, whole(0, 11), True, total_count=TRIALS, probs=UNIT),

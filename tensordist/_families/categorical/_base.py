@@ -10,7 +10,7 @@ from torch.distributions import constraints
 from containers import MismatchError
 from tensordist._core import TensorDistribution, parameter, summary
 from tensordist._kernels.categorical import categorical_divergence, categorical_entropy
-from tensordist._kernels.checks import surely_are_logits
+from tensordist._kernels.checks import surely_are_logits, surely_are_weights
 from tensordist._kernels.class_tables import (
     log_softmax,
     softmax,
@@ -154,10 +154,13 @@ class CategoricalBase(TensorDistribution):
 
     def _check_values(self) -> None:
         data = self._data
-        are_logits = "logits" in data and surely_are_logits(data["logits"], data.get("mask"))
-        if not are_logits or len(data) > 1:
+        if "logits" in data:
+            is_sound = surely_are_logits(data["logits"], data.get("mask"))
+        else:
+            is_sound = "probs" in data and "mask" not in data and surely_are_weights(data["probs"])
+        if not is_sound or len(data) > 1:
             super()._check_values()
-        if are_logits:
+        if is_sound:
             return
         if "mask" in self._data:
             self._require(self._data["mask"].any(-1), "mask", "'at least one class is allowed'")

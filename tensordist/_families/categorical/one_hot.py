@@ -16,6 +16,7 @@ from tensordist._families.categorical._base import (
     unimix_parameter,
     weights_of,
 )
+from tensordist._kernels.categorical import categorical_log_prob
 from tensordist._kernels.class_tables import complement, one_hot, pick, sample_classes
 
 # A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
@@ -48,7 +49,9 @@ class OneHotCategorical(CategoricalBase):
         value = value.detach()
         peak, index = value.max(-1)
         flaw = (peak - 1).abs() + (value.abs().sum(-1) - 1).abs()
-        return torch.where(flaw < _SLACK, pick(self._log_probs(), index), flaw.clamp(max=-math.inf))
+        logits = self._plain_logits()
+        log_probs = pick(self._log_probs(), index) if logits is None else categorical_log_prob(*logits, index)
+        return torch.where(flaw < _SLACK, log_probs, flaw.clamp(max=-math.inf))
 
     def _enumerate_support(self) -> Tensor:
         return torch.eye(self._num_events, dtype=self.dtype, device=self._table.device)
