@@ -102,7 +102,8 @@ def fuse(
     """Serve each kind of method of `family` by the kernel `{prefix}_{kind}`.
 
     The kernel gets all but the `unused` parameters in their order: a default as a number, and a form that was not
-    given as NaN. Or it gets the arguments that it `takes`, with None for an absent one, and serves if no other is stored.
+    given as NaN. Or it gets the arguments that it `takes`, with None for an absent one, and then serves only
+    if no other is stored.
     """
     names = takes or tuple(name for name in family._leaf_names if name not in unused)
     absent = tuple(None if takes else _stand_in(family._declared[name].default) for name in names)

@@ -37,12 +37,8 @@ SQUASHED = list(itertools.product([0.0, 0.7, -6.0, 30.0], [1e-3, 0.6, 1.0, 1.01,
 @functools.cache
 def squashed_entropies():
     def entropy(loc, scale):
-        cuts = sorted(
-            {
-                *(loc + scale * z for z in (-12, -4, 0, 4, 12)),
-                *(u for u in (-9, 0, 9) if abs(u - loc) < 12 * scale),
-            }
-        )
+        bends = [u for u in (-9, 0, 9) if abs(u - loc) < 12 * scale]
+        cuts = sorted({*bends, *(loc + scale * z for z in (-12, -4, 0, 4, 12))})
         mean = mp.quad(lambda u: mp.npdf(u, loc, scale) * mp.log(mp.cosh(u)), cuts)
         return float(mp.log(2 * mp.pi * mp.e * scale**2) / 2 - 2 * mean)
 

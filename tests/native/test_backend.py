@@ -106,6 +106,20 @@ def test_a_subclass_keeps_its_own_formula(calls):
     torch.testing.assert_close(Doubled(0.0, 1.0).log_prob(1.0), 2 * td.Normal(0.0, 1.0).log_prob(1.0))
 
 
+@pytest.mark.parametrize("sample_shape", [(), (3,)])
+def test_a_seed_gives_the_same_samples_and_gradients(sample_shape, calls):
+    concentration = torch.tensor([[1e-3, 1e-3, 2e-3], [0.5, 2.0, 1e4]], requires_grad=True)
+
+    def outcome():
+        samples = td.Dirichlet(concentration).rsample(sample_shape, torch.Generator().manual_seed(0))
+        return samples, torch.autograd.grad(samples[..., 0].sum(), concentration)
+
+    got = outcome()
+    with torch_formulas_only():
+        torch.testing.assert_close(got, outcome(), rtol=1e-5, atol=1e-30)
+    assert "dirichlet_shares backward" in calls
+
+
 def test_batched_and_repeated_gradients(calls):
     x = torch.tensor([1.5, 4.0], dtype=torch.float64, requires_grad=True)
 

@@ -9,6 +9,7 @@ import torch
 import tensordist as td
 from tensordist import special
 from tensordist._kernels.categorical import categorical_divergence, categorical_entropy, categorical_log_prob
+from tensordist._kernels.gamma_sampler import dirichlet_shares
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,10 @@ def _tempered_kl(p_logits, p_temperature, q_logits, q_temperature):
     return categorical_divergence(p_logits, None, p_temperature, q_logits, None, q_temperature)
 
 
+def _shares(*tensors):
+    return dirichlet_shares(*tensors, 1e-7)
+
+
 def many_trials(**options):
     return td.Multinomial(2000, **options)
 
@@ -146,7 +151,9 @@ USES = [
         SHARES,
         concentration=WEIGHTS,
     ),
-    method("dirichlet_shares", td.Dirichlet, "rsample", concentration=WEIGHTS),
+    function(
+        "dirichlet_shares", _shares, WEIGHTS, WEIGHTS, between(0.01, 1, is_table=True, is_learned=False)
+    ),
     method("exponential_log_prob", td.Exponential, "log_prob", SCALE, rate=SCALE),
     method("laplace_log_prob", td.Laplace, "log_prob", REAL, loc=REAL, scale=SCALE),
     method("cauchy_log_prob", td.Cauchy, "log_prob", REAL, loc=REAL, scale=SCALE),
