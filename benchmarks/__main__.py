@@ -51,6 +51,7 @@ TABLES = {
         "Log-densities", "training_works.densities", (DEFAULT, UNVALIDATED, THREADS, TORCH_PATH)
     ),
     "scipy": Table("Distribution functions", "scipy_works.works", (DEFAULT, THREADS, TORCH_PATH)),
+    "fit": Table("Maximum likelihood", "fit_works.works", (DEFAULT,)),
     "entropy": Table(
         "TanhNormal entropy", "training_works.tanh_normal_entropy", (DEFAULT, THREADS, TORCH_PATH)
     ),

@@ -34,8 +34,9 @@ Every family has `sample` and `log_prob`, and takes the keywords `validate_args`
 the methods.
 
 - ✓ is exact, and ○ depends on what is wrapped. A blank is a `NotImplementedError`.
-- `variance` stands for `stddev` too, `cdf` for `survival` and the logs of both, and `icdf` for `median`.
-  `enumerate` is `enumerate_support`.
+- `variance` stands for `stddev` too, and `icdf` for `median`, `isf` and `interval`.
+- `cdf` stands for `survival` and the logs of both, and in a univariate family for `log_prob_between`,
+  `log_hazard`, `crps`, `skewness` and `kurtosis`. `enumerate` is `enumerate_support`.
 - Of arguments joined by "or", give one. † marks a family that torch 2.13 lacks.
 - The last column lists each `q` for which `kl_divergence(p, q)` is exact, with the row's family as `p`. See
   [KL divergence](kl.md).

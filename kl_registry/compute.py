@@ -22,8 +22,18 @@ def _resolve(p: Any, q: Any) -> tuple[Rule | None, Any, Any, int]:
                 return rule, left, right, dims
         plain_p, plain_q = simplified(p), simplified(q)
         if plain_p is p and plain_q is q:
-            return None, p, q, 0
+            return _resolve_generally(p, q)
         p, q = plain_p, plain_q
+
+
+def _resolve_generally(p: Any, q: Any) -> tuple[Rule | None, Any, Any, int]:
+    if isinstance(p, Operand) and isinstance(q, Operand):
+        dims = min(p.event_dims, q.event_dims)
+        left, right = (p._released(dims), q._released(dims)) if dims else (p, q)
+        formula = left._general_kl(right)
+        if formula is not None:
+            return Rule(formula, None), left, right, dims
+    return None, p, q, 0
 
 
 def _left_to_torch(p: Any, q: Any) -> bool:

@@ -34,6 +34,10 @@ class Operand:
         """`other`, less the rows that this one leaves out of a divergence."""
         return other
 
+    def _general_kl(self, other: Any) -> Callable[[Any, Any], Any] | None:
+        """A formula that needs no rule for the two types, such as a sum over all the values."""
+        return None
+
     def _why_no_kl(self, other: Any) -> str:
         """What to add to the error, where the two types do not tell the cause."""
         return ""

@@ -125,6 +125,7 @@ from tensordist._families.multivariate import (
     MultivariateNormal,
     Wishart,
 )
+from tensordist._fitting import fit
 from tensordist._hosts.pickles import keep_released_paths as _keep_released_paths
 from tensordist._hosts.tensordict import from_tensordict, to_tensordict
 from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodules
@@ -258,6 +259,7 @@ __all__ = [
     "constraints",
     "distributed",
     "estimate_kl",
+    "fit",
     "from_tensordict",
     "from_torch",
     "has_kl",

@@ -6,7 +6,9 @@ from tensordist._core.components import component
 from tensordist._core.declarations import Parameter, parameter, setting
 from tensordist._core.distribution import TensorDistribution
 from tensordist._core.evaluation import call_sampler, log_prob_outside, sum_last, summary
+from tensordist._core.expectations import expectation
 from tensordist._core.fused import fuse, fuse_sampler
+from tensordist._core.routes import elementwise
 from tensordist._core.shared import shared
 from tensordist._core.support import IntervalWithAtoms, bounds, finite, interior_point, satisfies
 from tensordist._core.torch_conversion import from_torch, validate_args_of
@@ -18,6 +20,8 @@ __all__ = [
     "bounds",
     "call_sampler",
     "component",
+    "elementwise",
+    "expectation",
     "finite",
     "from_torch",
     "fuse",

@@ -12,19 +12,21 @@ from typing_extensions import Self
 
 from containers import MismatchError, as_view_of, is_ours, is_readable
 from kl_registry import Operand, kl_divergence
-from tensordist._core import tails, validation
+from tensordist._core import crps, expectations, intervals, moments, quantiles, tails, validation
 from tensordist._core.clamping import clamp_inside
 from tensordist._core.declared import Declared
+from tensordist._core.enumerated_kl import can_enumerate_kl, enumerated_kl
 from tensordist._core.evaluation import (
     call_sampler,
     cast_sample,
+    is_discrete,
     log_prob_anywhere,
     operands,
     sum_last,
-    summary,
     support_point,
 )
 from tensordist._core.fused import fusable, fusable_sampler
+from tensordist._core.routes import ROUTES
 from tensordist._core.support import innermost, widened
 from tensordist._core.torch_conversion import EDITIONS, pair_with_torch, torch_arguments, validate_args_of
 from tensordist._kernels.noise import normal_noise, uniform_noise
@@ -39,15 +41,24 @@ else:
 
 NOT_FOR_PYRO = "{} is not a Pyro distribution; pass d.to_pyro() to pyro.sample"
 
-# How each method that acts on single elements gets from its formula to its answer.
-_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    **dict.fromkeys(tails.LIMITS, tails.tail),
-    "icdf": tails.quantile,
-}
-_ELEMENTWISE |= dict.fromkeys(("mean", "variance", "stddev"), lambda d, name: summary(d, f"_{name}"))
-_ELEMENTWISE |= dict.fromkeys(
-    ("mode", "median", "deterministic_sample"), lambda d, x: support_point(d, f"_{x}")
+_DEFINING_FORMULAS = ("_log_prob", "_log_tail", "_icdf", *(f"_{name}" for name in tails.LIMITS))
+CLOSED_FORMS = (
+    "_quantile_at_logit",
+    "_log_mass_between",
+    "_log_hazard_rate",
+    "_ranked_probability_score",
+    "_skewness_and_kurtosis",
 )
+
+
+class _HideableProperty:
+    """A property that an instance's own attribute of the same name hides."""
+
+    def __init__(self, read: Callable[[Any], Tensor]) -> None:
+        self.read, self.__doc__ = read, read.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> Tensor:
+        return self if instance is None else self.read(instance)  # type: ignore[return-value]
 
 
 class _UncertainEntropy:
@@ -122,6 +133,10 @@ class TensorDistribution(_Base, Operand, Distribution):
             cls.rsample_and_log_prob = TensorDistribution._rsample_then_log_prob  # type: ignore[method-assign]
         if "_entropy" in own and cls._always_has_entropy and cls.entropy is Distribution.entropy:
             cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign, assignment]
+        if not is_ours(cls) and any(formula in own for formula in _DEFINING_FORMULAS):
+            for formula in CLOSED_FORMS:  # Those of its parent are for another distribution.
+                if formula not in own and is_ours(next(x for x in cls.__mro__ if formula in vars(x))):
+                    setattr(cls, formula, getattr(TensorDistribution, formula))
         pair_with_torch(cls)
 
     # Shapes and support
@@ -307,6 +322,9 @@ class TensorDistribution(_Base, Operand, Distribution):
         """The mean of `-other.log_prob` under this distribution, which is the entropy plus the KL."""
         return self.entropy() + kl_divergence(self, other)
 
+    def _general_kl(self, other: Any) -> Callable[[Any, Any], Tensor] | None:
+        return enumerated_kl if can_enumerate_kl(self, other) else None
+
     def _log_prob(self, value: Tensor) -> Tensor:
         raise self._lacks("density", "its samples")
 
@@ -323,7 +341,7 @@ class TensorDistribution(_Base, Operand, Distribution):
     # These act on each element: `event_dims` does not reduce them, so `icdf(cdf(x))` is always `x`.
 
     def _elementwise(self, method: str, *value: Any) -> Tensor:
-        return _ELEMENTWISE[method](self, method, *value)
+        return ROUTES[method](self, method, *value)
 
     @fusable
     def cdf(self, value: Any) -> Tensor:
@@ -346,9 +364,51 @@ class TensorDistribution(_Base, Operand, Distribution):
         return self._elementwise("log_survival", value)
 
     @fusable
-    def icdf(self, value: Any) -> Tensor:
-        """The least x with `cdf(x) >= value`. 0 and 1 give the ends of the support."""
-        return self._elementwise("icdf", value)
+    def icdf(self, value: Any, *, log: bool = False) -> Tensor:
+        """The least x with `cdf(x) >= value`. 0 and 1 give the ends of the support.
+
+        With `log`, the level is given by its log, and so may be too near 0 or 1 for a float.
+        """
+        return self._elementwise("icdf_of_log" if log else "icdf", value)
+
+    def isf(self, level: Any, *, log: bool = False) -> Tensor:
+        """The least x with `survival(x) <= level`, with all its digits where `icdf(1 - level)` has none.
+
+        >>> tensordist.Normal(0.0, 1.0).isf(1e-9), tensordist.Normal(0.0, 1.0).isf(-5000.0, log=True)
+        (tensor(5.9978), tensor(99.9447))
+        """
+        return self._elementwise("isf_of_log" if log else "isf", level)
+
+    def interval(self, mass: Any) -> tuple[Tensor, Tensor]:
+        """The ends of the central interval that holds `mass`, with half of the rest on either side.
+
+        >>> tensordist.Normal(0.0, 1.0).interval(0.95)
+        (tensor(-1.9600), tensor(1.9600))
+        """
+        return self._elementwise("interval_low", mass), self._elementwise("interval_high", mass)
+
+    def log_prob_between(self, low: Any, high: Any) -> Tensor:
+        """log P(low < X <= high), right in both tails and for narrow intervals. An empty one gives -inf.
+
+        >>> tensordist.Logistic(0.0, 1.0).log_prob_between(179.0, 180.0)
+        tensor(-179.4587)
+        """
+        return self._elementwise("log_prob_between", low, high)
+
+    def log_hazard(self, value: Any) -> Tensor:
+        """The log of the density over `survival`. At a mass it is log P(X = value | X >= value).
+
+        It is -inf where nothing can happen yet, and NaN past the support, where nothing is left.
+        """
+        return self._elementwise("log_hazard", value)
+
+    def crps(self, value: Any) -> Tensor:
+        """The continuous ranked probability score of an observation: E|X - value| - E|X - X'| / 2.
+
+        >>> tensordist.Normal(0.0, 1.0).crps(0.0)
+        tensor(0.2337)
+        """
+        return self._elementwise("crps", value)
 
     @property
     def mean(self) -> Tensor:
@@ -362,6 +422,16 @@ class TensorDistribution(_Base, Operand, Distribution):
     @property
     def stddev(self) -> Tensor:
         return self._elementwise("stddev")
+
+    @_HideableProperty
+    def skewness(self) -> Tensor:
+        """The third standardised moment."""
+        return self._elementwise("skewness")
+
+    @_HideableProperty
+    def kurtosis(self) -> Tensor:
+        """The excess kurtosis, as in SciPy: the fourth standardised moment less the Normal's 3."""
+        return self._elementwise("kurtosis")
 
     @property
     def mode(self) -> Tensor:
@@ -394,7 +464,37 @@ class TensorDistribution(_Base, Operand, Distribution):
         return tails.derived_tail(self, "log_survival", value)
 
     def _icdf(self, value: Tensor) -> Tensor:
-        raise self._lacks("quantile function", "torch.quantile of samples")
+        return quantiles.quantile_of_level(self, value)
+
+    # These get float64. Their names are not their methods', which a user's helpers may already have.
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        """The quantile at the level `sigmoid(logit)`, for a finite logit. It gives `isf` and log levels."""
+        return quantiles.derived_quantile(self, logit)
+
+    def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
+        return intervals.derived_log_mass(self, low, high)
+
+    def _log_hazard_rate(self, value: Tensor) -> Tensor:
+        return intervals.derived_log_hazard(self, value)
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        return crps.derived_crps(self, value)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return moments.derived_shape(self)
+
+    def _is_stepped(self) -> bool:
+        """Whether all its mass is on separate points."""
+        return is_discrete(self) or self.has_enumerate_support
+
+    def _knots(self) -> Tensor:
+        """Points along a new first dimension, in any order, between which the density is smooth."""
+        return expectations.derived_knots(self)
+
+    def _quadrature(self) -> tuple[Tensor, Tensor]:
+        """Nodes and weights along a new first dimension, whose weighted sums are means."""
+        return expectations.derived_quadrature(self)
 
     def _mean(self) -> Tensor:
         raise self._lacks("mean", "the mean of samples")
@@ -415,6 +515,18 @@ class TensorDistribution(_Base, Operand, Distribution):
 
     def _deterministic_sample(self) -> Tensor:
         return self._mode() if getattr(self._support, "is_discrete", False) else self._mean()
+
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        """Arguments for `fit` to start from, where the data decide their shapes or a search would miss them."""
+        return {}
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        """Those of the `free` parameters whose estimates have closed forms. The others have their fixed values.
+
+        The observations are along the first dimension, where `weights` add up to 1.
+        """
+        return {}
 
     def _defines(self, formula: str) -> bool:
         return getattr(type(self), formula) is not getattr(TensorDistribution, formula)

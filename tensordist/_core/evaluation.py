@@ -31,6 +31,40 @@ def operands(d: Any, value: Any) -> tuple[Any, Tensor, torch.dtype]:
     return d if like.dtype is working else d.to(working), value.to(working), dtype
 
 
+def real_operands(d: Any, *values: Any) -> tuple[Any, list[Tensor], torch.dtype]:
+    """As `operands`, for any number of values, which are never indices."""
+    dtype, points = d._reference().dtype, []
+    for value in values:
+        _, point, own = operands(d, value)
+        dtype = torch.promote_types(dtype, own)
+        points.append(point)
+    working = working_dtype(dtype)
+    return d if d._reference().dtype is working else d.to(working), [x.to(working) for x in points], dtype
+
+
+def scalar_rows(d: Any) -> Any:
+    """The distribution with its `event_dims` back in the batch."""
+    return d._released(d._event_dims) if d._event_dims else d
+
+
+def is_discrete(d: Any) -> bool:
+    return bool(getattr(d._support, "is_discrete", False))
+
+
+def is_on_integers(d: Any) -> bool:
+    return is_discrete(d) and d._has_density and not any(map(has_rounded_points, d._components()))
+
+
+def has_rounded_points(d: Any) -> bool:
+    """Whether its masses lie on computed points, which a wider dtype would move off the caller's values."""
+    return d._is_stepped() and not is_on_integers(d)
+
+
+def has_density(d: Any) -> bool:
+    """Whether its cdf rises smoothly, apart from declared atoms. That of a transformed count does not."""
+    return d._has_density and not d._is_stepped()
+
+
 def summary(d: Any, formula: str) -> Tensor:
     """Call a formula that takes no value, in float32 if the parameters are narrower."""
     dtype = d._reference().dtype
@@ -83,6 +117,14 @@ def log_prob_anywhere(d: Any, value: Tensor) -> Tensor:
     spread = inside.reshape(inside.shape + (1,) * rank) if rank else inside
     log_probs = d._log_prob(torch.where(spread, value, interior_point(support, value)))
     return torch.where(inside, log_probs, sum_last(log_prob_outside(value), rank))
+
+
+def own_log_prob(d: Any, value: Tensor) -> Tensor:
+    """The family's own formula at any value. A subclass's public `log_prob` may sum it or check the value."""
+    d = d._unvalidated()
+    if not d._defines("_log_prob"):
+        return d.log_prob(value)  # type: ignore[no-any-return]
+    return d._log_prob(value) if d._log_prob_covers_outside else log_prob_anywhere(d, value)
 
 
 def _log_prob_of_counts(d: Any, value: Tensor, lower: Any, upper: Any) -> Tensor:

@@ -123,7 +123,7 @@ class Foreign(HoldsForeign):
         return self.held.icdf(value)
 
     def _elementwise(self, method: str, *value: Any) -> Any:
-        is_its_own = not value and hasattr(type(self.held), method)
+        is_its_own = not value and method not in ("skewness", "kurtosis") and hasattr(type(self.held), method)
         return getattr(self.held, method) if is_its_own else super()._elementwise(method, *value)
 
     def _mean(self) -> Any:

@@ -45,6 +45,10 @@ for _registry in (biject_to, transform_to):
     _registry.register(IntervalWithAtoms, lambda x, onto=_registry: onto(constraints.interval(*bounds(x))))
 
 
+def atoms_of(constraint: Any) -> tuple[Any, ...]:
+    return getattr(constraint, "atoms", ())
+
+
 def innermost(constraint: Any) -> Any:
     while isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint

@@ -5,12 +5,14 @@ Each search is a torch operator: a compiler sees one call, and not a loop whose 
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.incomplete import log_beta_tail_at_logit, log_gamma_tail
+from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.normal import normal_icdf
 from tensordist._kernels.operators import define_elementwise
 from tensordist._kernels.precision import uses_float64
@@ -36,8 +38,8 @@ def binomial_log_tail(count: Tensor, total: Tensor, logit: Tensor, *, upper: boo
     return negative_binomial_log_tail(count, (total - count).clamp(min=0), logit, upper=upper)
 
 
-def geometric_log_cdf(count: Tensor, log_failure: Tensor) -> Tensor:
-    return log1mexp((count + 1) * log_failure)
+def geometric_log_tail(count: Tensor, log_failure: Tensor, *, upper: bool = False) -> Tensor:
+    return weighted_log(count + 1, log_failure) if upper else log1mexp((count + 1) * log_failure)
 
 
 def _reaches(log_cdf: Tensor, level: Tensor) -> Tensor:
@@ -54,9 +56,9 @@ def rounded_cdf(log_cdf: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _search(
-    log_cdf: Callable[..., Tensor], parameters: tuple[Tensor, ...], level: Tensor, guess: Tensor
+    log_tail: Callable[..., Tensor], parameters: tuple[Tensor, ...], level: Tensor, guess: Tensor, logit: bool
 ) -> Tensor:
-    """The least count, among those of the level's dtype, whose cdf reaches the level."""
+    """The least count, among those of the level's dtype, whose cdf reaches the level, which may be a `logit`."""
     dtype, shape, largest = level.dtype, level.shape, torch.finfo(level.dtype).max
     parameters, wide_level = tuple(x.reshape(-1) for x in parameters), level.reshape(-1).double()
     guess = guess.reshape(-1).nan_to_num(0.0).round().clamp(0, largest)
@@ -64,8 +66,12 @@ def _search(
     low, high = torch.full_like(guess, -1), torch.full_like(guess, math.inf)
     rows, probe, stride = torch.arange(len(guess), device=guess.device), guess.to(dtype).double(), 1.0
     while len(rows):
-        log_mass = log_cdf(probe, *(x[rows] for x in parameters))
-        is_reached = _reaches(log_mass, wide_level[rows])
+        own = [x[rows] for x in parameters]
+        log_mass = log_tail(probe, *own)
+        if logit:
+            is_reached = log_mass - log_tail(probe, *own, upper=True) >= wide_level[rows]
+        else:
+            is_reached = _reaches(log_mass, wide_level[rows])
         below = torch.where(is_reached, low[rows], probe)
         above = torch.where(is_reached, probe, high[rows]).masked_fill(log_mass.isnan(), math.nan)
         low[rows], high[rows] = below, above
@@ -83,43 +89,49 @@ def _search(
     return high.to(dtype).view(shape)
 
 
+def _plain(level: Tensor, logit: bool) -> Tensor:
+    """A level that is near enough for a guess."""
+    return level.clamp(-700, 35).sigmoid() if logit else level.double()
+
+
 def _cornish_fisher(level: Tensor, mean: Tensor, dispersion: Tensor | float) -> Tensor:
-    z = normal_icdf(level.double())
+    z = normal_icdf(level)
     return mean + z * (mean * dispersion).sqrt() + (2 * dispersion - 1) * (z * z - 1) / 6
 
 
-def _poisson_quantile(rate: Tensor, _: Tensor, level: Tensor) -> Tensor:
-    return _search(poisson_log_tail, (rate,), level, _cornish_fisher(level, rate, 1.0))
+def _poisson_quantile(rate: Tensor, _: Tensor, level: Tensor, logit: bool) -> Tensor:
+    return _search(poisson_log_tail, (rate,), level, _cornish_fisher(_plain(level, logit), rate, 1.0), logit)
 
 
-def _binomial_quantile(total: Tensor, logit: Tensor, level: Tensor) -> Tensor:
-    guess = _cornish_fisher(level, total * logit.sigmoid(), (-logit).sigmoid())
-    return _search(binomial_log_tail, (total, logit), level, guess)
+def _binomial_quantile(total: Tensor, log_odds: Tensor, level: Tensor, logit: bool) -> Tensor:
+    guess = _cornish_fisher(_plain(level, logit), total * log_odds.sigmoid(), (-log_odds).sigmoid())
+    return _search(binomial_log_tail, (total, log_odds), level, guess, logit)
 
 
-def _negative_binomial_quantile(failures: Tensor, logit: Tensor, level: Tensor) -> Tensor:
+def _negative_binomial_quantile(failures: Tensor, log_odds: Tensor, level: Tensor, logit: bool) -> Tensor:
     # A shifted gamma distribution with the same three moments, since a wide one is far from normal.
-    odds = logit.exp()
+    odds = log_odds.exp()
     scale, share = odds + 0.5, odds / (odds + 0.5)
-    guess = gammaincinv(failures * share * (1 + odds) / scale, level.double()) * scale - failures * share / 2
-    return _search(negative_binomial_log_tail, (failures, logit), level, guess)
+    shape = failures * share * (1 + odds) / scale
+    guess = gammaincinv(shape, _plain(level, logit)) * scale - failures * share / 2
+    return _search(negative_binomial_log_tail, (failures, log_odds), level, guess, logit)
 
 
-def _geometric_quantile(log_failure: Tensor, _: Tensor, level: Tensor) -> Tensor:
-    return _search(geometric_log_cdf, (log_failure,), level, torch.log1p(-level.double()) / log_failure - 0.5)
+def _geometric_quantile(log_failure: Tensor, _: Tensor, level: Tensor, logit: bool) -> Tensor:
+    guess = torch.log1p(-_plain(level, logit)) / log_failure - 0.5
+    return _search(geometric_log_tail, (log_failure,), level, guess, logit)
 
 
-define_elementwise("poisson_quantile", _poisson_quantile)
-define_elementwise("binomial_quantile", _binomial_quantile)
-define_elementwise("negative_binomial_quantile", _negative_binomial_quantile)
-define_elementwise("geometric_quantile", _geometric_quantile)
+for _quantile in (_poisson_quantile, _binomial_quantile, _negative_binomial_quantile, _geometric_quantile):
+    define_elementwise(_quantile.__name__[1:], partial(_quantile, logit=False))
+    define_elementwise(f"{_quantile.__name__[1:]}_at_logit", partial(_quantile, logit=True))
 
 
 @uses_float64
-def count_quantile(family: str, level: Tensor, *parameters: Tensor) -> Tensor:
-    """The quantile of a family with one or two parameters, at levels strictly between 0 and 1."""
+def count_quantile(family: str, level: Tensor, *parameters: Tensor, logit: bool = False) -> Tensor:
+    """The quantile of a family with one or two parameters, strictly between 0 and 1 or at a finite `logit`."""
     first, second = parameters[0].double(), parameters[-1].double()
     arguments = torch.broadcast_tensors(first.detach(), second.detach(), level.detach())
-    quantile: Tensor = getattr(torch.ops.tensordist, f"{family}_quantile")(*arguments)
+    quantile: Tensor = getattr(torch.ops.tensordist, f"{family}_quantile{'_at_logit' * logit}")(*arguments)
     # A step function has a gradient of zero, and `backward` should find it.
     return torch.add(quantile, (first.sign() + second.sign() + level).to(level.dtype), alpha=0)

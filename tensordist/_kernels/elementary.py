@@ -73,6 +73,11 @@ def capped_exp(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return x.clamp_max(largest_exponent(dtype or x.dtype)).exp_()
 
 
+def constant_like(source: Tensor, value: float) -> Tensor:
+    """A constant with a gradient of zero in `source`, so that `backward` accepts it. NaN stays NaN."""
+    return 0 * source.clamp(-1, 1) + value
+
+
 def straight_through(point: Tensor, source: Tensor) -> Tensor:
     """The value of `point` with the gradient of the finite `source`."""
     return point.detach() + (source - source.detach()) if needs_gradient(source) else point

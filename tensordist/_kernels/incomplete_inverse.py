@@ -148,3 +148,26 @@ def beta_quantile_logit(a: Tensor, b: Tensor, p: Tensor, *, upper: bool) -> Tens
     root = torch.ops.tensordist.beta_root(a.detach(), b.detach(), log_p.detach())
     logit = _with_implicit_gradient(root, _beta_tail(a, b, root), log_p)
     return _with_ends(torch.where(is_upper, -logit, logit), p, is_valid, upper)
+
+
+def gamma_log_ratio_at_logit(a: Tensor, logit: Tensor) -> Tensor:
+    """`gamma_quantile_log_ratio` at the lower level `sigmoid(logit)`, for a finite logit."""
+    is_valid, side = is_positive_and_finite(a), (logit > 0).to(a.dtype)
+    a, side, log_p = torch.broadcast_tensors(torch.where(is_valid, a, 1.0), side, _log_smaller_tail(logit))
+    root = torch.ops.tensordist.gamma_root(a.detach(), side, log_p.detach())
+    return _with_implicit_gradient(root, _gamma_tail(a, side, root), log_p).masked_fill(~is_valid, math.nan)
+
+
+def beta_logit_at_logit(a: Tensor, b: Tensor, logit: Tensor) -> Tensor:
+    """`beta_quantile_logit` at the lower level `sigmoid(logit)`, for a finite logit."""
+    is_valid, is_upper = is_positive_and_finite(a) & is_positive_and_finite(b), logit > 0
+    a, b = torch.where(is_valid, a, 1.0), torch.where(is_valid, b, 1.0)
+    a, b = torch.where(is_upper, b, a), torch.where(is_upper, a, b)
+    log_p = _log_smaller_tail(logit).expand_as(a)
+    root = torch.ops.tensordist.beta_root(a.detach(), b.detach(), log_p.detach())
+    lower = _with_implicit_gradient(root, _beta_tail(a, b, root), log_p)
+    return torch.where(is_upper, -lower, lower).masked_fill(~is_valid, math.nan)
+
+
+def _log_smaller_tail(logit: Tensor) -> Tensor:
+    return torch.nn.functional.logsigmoid(torch.where(logit > 0, -logit, logit))

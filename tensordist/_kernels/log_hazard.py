@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.elementary import capped_exp, largest_exponent, log1mexp
 from tensordist._kernels.near_zero import log1p_over
@@ -35,6 +36,11 @@ def log_hazard_at_log_cdf(log_cdf: Tensor) -> Tensor:
     """`log(-log(1 - exp(log_cdf)))` for a cdf below 1: the inverse of `log_cdf_at_log_hazard`."""
     negligible = log_cdf < _NEGLIGIBLE
     return torch.where(negligible, log_cdf, torch.log(-log1mexp(log_cdf.masked_fill(negligible, -1))))
+
+
+def log_hazard_at_logit(logit: Tensor) -> Tensor:
+    """The same from the logit of the cdf, which keeps the upper tail too."""
+    return torch.where(logit < _NEGLIGIBLE, logit, torch.log(-logsigmoid(-logit.clamp(min=_NEGLIGIBLE))))
 
 
 @uses_float64

@@ -4,12 +4,16 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant
 from tensordist._kernels.native import native
 from tensordist._kernels.precision import has_float64, uses_float64
+from tensordist._kernels.row_chunks import may_occur
 
+# Minus the log of about the least probability that float64 holds.
+_DEEPEST = 700.0
 SQRT_HALF = math.sqrt(0.5)
 # Beyond this many deviations from loc, a point is as good as infinitely far.
 OUT_OF_REACH = 40.0
@@ -60,6 +64,31 @@ def normal_icdf(p: Tensor) -> Tensor:
 def ndtri(p: Tensor) -> Tensor:
     """The plain Φ⁻¹. MPS lacks it, as it does float64, so the CPU stands in for both."""
     return torch.special.ndtri(p)  # type: ignore[no-any-return]
+
+
+def normal_quantile_at_logit(logit: Tensor) -> Tensor:
+    """Return Φ⁻¹(sigmoid(logit)) for any finite float64 logit."""
+    is_upper = logit > 0
+    depth = -logsigmoid(torch.where(is_upper, -logit, logit))
+    z = -ndtri((-depth.clamp(max=_DEEPEST)).exp())
+    if may_occur(depth > _DEEPEST):
+        # The tail is exp(-w²) erfcx(w) / 2 at w = z / √2, and out here the second factor hardly changes.
+        far = depth.clamp(min=_DEEPEST)
+        w = far.sqrt()
+        for _ in range(5):
+            w = (far + (0.5 * torch.special.erfcx(w)).log()).sqrt()
+        z = torch.where(depth > _DEEPEST, w / SQRT_HALF, z)
+    return torch.where(is_upper, z, -z)
+
+
+def normal_log_hazard(z: Tensor) -> Tensor:
+    """Return log(φ(z) / Φ(-z)) in float64. Far out, only the series has the digits of the gradient."""
+    lower, middle, far = z.clamp(-1e150, 0), z.clamp(0, 100), z.clamp(min=100)
+    below = -0.5 * lower.square() - HALF_LOG_TWO_PI - normal_log_cdf(-lower)
+    above = 0.5 * math.log(2 / math.pi) - torch.special.erfcx(middle * SQRT_HALF).log()
+    r = far.reciprocal().square()
+    beyond = far.log() + torch.log1p(r * (1 - r * (2 - r * (10 - 74 * r))))
+    return torch.where(z < 0, below, torch.where(z <= 100, above, beyond))
 
 
 def normal_log_density(z: Tensor, scale: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class _Part(nn.Module):
         for key, leaf in leaves.items():
             name = _public_name(node, key)
             if key in trained:
-                self._add_trained(key, name, _map_for(node, key, trained, prefix + name), values, prefix)
+                self._add_trained(key, name, map_for(node, key, trained, prefix + name), values, prefix)
             elif key in values:
                 self.register_buffer(self._claim(key, name), values[key].clone())
             else:
@@ -207,7 +207,7 @@ def _plan(node: Any, prefix: str, by_default: bool, choice: _Choice) -> tuple[di
             continue
         forms = next((forms for forms in getattr(node, "_forms", ()) if key in forms), (key,))
         given = next((form for form in forms if form in leaves), None)
-        usual = by_default and given is not None and declaration.trained and _is_continuous(declaration)
+        usual = by_default and given is not None and declaration.trained and is_continuous(declaration)
         if choice.has(*(prefix + _public_name(node, form) for form in forms)) or usual:
             # The leading form, such as logits or scale_tril, is the one that is easy to keep valid.
             trained.add(key)
@@ -237,14 +237,14 @@ def _ordered_pairs(node: Any) -> list[tuple[str, str]]:
     return [(d.floor, name) for name, d in getattr(node, "_declared", {}).items() if d.floor]
 
 
-def _is_continuous(declaration: Declaration) -> bool:
+def is_continuous(declaration: Declaration) -> bool:
     constraint = declaration.constraint
     return declaration.floating and (constraints.is_dependent(constraint) or not constraint.is_discrete)
 
 
-def _map_for(node: Any, key: str, trained: set[str], path: str) -> Real:
+def map_for(node: Any, key: str, trained: set[str], path: str) -> Real:
     declaration = _declaration(node, key)
-    if not _is_continuous(declaration) or (key in node._data and not node._data[key].is_floating_point()):
+    if not is_continuous(declaration) or (key in node._data and not node._data[key].is_floating_point()):
         raise TypeError(f"DistributionModule cannot train {path}, which is discrete")
     for lower, upper in _ordered_pairs(node):
         if key == upper:

@@ -102,6 +102,22 @@ class Empirical(TensorDistribution):
         quantile = pick(points, torch.where(value == 1, last, index))
         return quantile.masked_fill(~((value >= 0) & (value <= 1)), math.nan)
 
+    def _is_stepped(self) -> bool:
+        return True
+
+    def _quadrature(self) -> tuple[Tensor, Tensor]:
+        return self.samples.movedim(-1, 0), self._index().probs.movedim(-1, 0)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        points, log_weights = self._sorted()
+        return pick(points, self._index(log_weights)._quantile_at_logit(logit).long())
+
+    def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
+        points, log_weights = self._sorted()
+        ends = (search(points.detach(), end.detach(), right=True) - 1 for end in (low, high))
+        log_mass = self._index(log_weights)._log_mass_between(*ends)
+        return log_mass.masked_fill(low.isnan() | high.isnan(), math.nan)
+
     def _offsets(self) -> tuple[Tensor, Tensor, Tensor]:
         """The shares, the mean, and the samples less the mean, which keep their digits far from 0."""
         shares = self._index().probs

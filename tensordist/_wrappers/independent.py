@@ -14,6 +14,7 @@ from kl_registry import register_with_torch
 from tensordist._core import (
     TensorDistribution,
     call_sampler,
+    elementwise,
     setting,
     sum_last,
     validate_args_of,
@@ -102,8 +103,10 @@ class Independent(TensorDistribution):
         return self._summed(self._base.entropy())
 
     def _elementwise(self, method: str, *value: Any) -> Any:
-        found = getattr(self._base, method)
-        return found(*value) if value else found
+        return elementwise(self._base, method, *value)
+
+    def _is_stepped(self) -> bool:
+        return self._base._is_stepped()
 
     def _keep_inside(self, samples: Tensor) -> Tensor:
         return self._base._keep_inside(samples)

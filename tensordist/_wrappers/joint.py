@@ -23,6 +23,7 @@ from kl_registry import has_kl, kl_divergence
 from tensordist._core import (
     TensorDistribution,
     call_sampler,
+    elementwise,
     register_kl,
     sum_last,
 )
@@ -176,11 +177,14 @@ class NamedParts(TensorDistribution):
         """Each part's own. A number or a tensor stands for the value of every part."""
         if not value:
             return self._record(
-                {name: getattr(x, method) for name, x in self._data.items()}, self._full_shape
+                {name: elementwise(x, method) for name, x in self._data.items()}, self._full_shape
             )
-        table = value[0] if isinstance(value[0], (Node, Mapping)) else dict.fromkeys(self._data, value[0])
-        entries = self._entries((), table)
-        results = {name: getattr(self._data[name], method)(*entry) for name, entry in entries.items()}
+        tables = [x if isinstance(x, (Node, Mapping)) else dict.fromkeys(self._data, x) for x in value]
+        entries = [self._entries((), table) for table in tables]
+        results = {
+            name: elementwise(part, method, *(entry[name][0] for entry in entries))
+            for name, part in self._data.items()
+        }
         batches = [x.shape[: x.ndim - len(self._data[name].event_shape)] for name, x in results.items()]
         shape = torch.broadcast_shapes(*batches)
         for (name, result), batch in zip(results.items(), batches, strict=True):

@@ -9,7 +9,15 @@ from torch.distributions import Distribution, constraints
 
 from containers import DeviceLike, Node
 from kl_registry import has_kl, kl_divergence, register_with_torch
-from tensordist._core import Parameter, TensorDistribution, call_sampler, parameter, register_kl, sum_last
+from tensordist._core import (
+    Parameter,
+    TensorDistribution,
+    call_sampler,
+    elementwise,
+    parameter,
+    register_kl,
+    sum_last,
+)
 from tensordist._core.components import as_component, torch_component
 from tensordist._core.declared import Declared
 from tensordist._core.support import interior_point
@@ -82,8 +90,7 @@ class Masked(TensorDistribution):
         return self._base.to_event(self._event_dims).enumerate_support(expand)
 
     def _elementwise(self, method: str, *value: Any) -> Any:
-        found = getattr(self._base, method)
-        return found(*value) if value else found
+        return elementwise(self._base, method, *value)
 
     def _keep_inside(self, samples: Tensor) -> Tensor:
         return self._base._keep_inside(samples)

@@ -11,9 +11,11 @@ from torch import Generator, Size, Tensor
 from typing_extensions import Self
 
 from containers import MismatchError, is_readable, needs_gradient
-from tensordist._core import TensorDistribution, sum_last
+from tensordist._core import TensorDistribution, elementwise, sum_last
 from tensordist._core.evaluation import operands
+from tensordist._core.expectations import quadrature
 from tensordist._core.foreign import Foreign
+from tensordist._core.intervals import derived_log_hazard
 from tensordist._core.support import bounds, innermost, is_integer_range
 from tensordist._core.tails import LIMITS, OPPOSITE
 from tensordist._families.categorical import Categorical
@@ -326,6 +328,34 @@ class MixtureBase(TensorDistribution):
             )
         found = self._picked(self._each(own, atom), index)
         return torch.where(found == atom, found, atom)
+
+    def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
+        # Between two modes both tails are large, and only the components know the little that lies there.
+        log_masses = self._each(lambda part, *ends: elementwise(part, "log_prob_between", *ends), low, high)
+        return self._log_average(log_masses, self._part_axis)
+
+    def _log_hazard_rate(self, value: Tensor) -> Tensor:
+        return derived_log_hazard(self, value, self._count_atoms(value) > 0)
+
+    def _is_stepped(self) -> bool:
+        return all(without_independent(member)._is_stepped() for member in self._members())
+
+    def _side_by_side(self, points: Tensor) -> Tensor:
+        """The points of all the components in a member, along the first dimension."""
+        return points.movedim(-1, 0).flatten(0, 1) if points.ndim > 1 + len(self._full_shape) else points
+
+    def _knots(self) -> Tensor:
+        own = [quadrature(x)[0] if x._is_stepped() else x._knots() for x in self._members()]
+        return torch.cat([self._side_by_side(knots) for knots in own])
+
+    def _quadrature(self) -> tuple[Tensor, Tensor]:
+        members, probs = self._members(), self._weights.probs
+        nodes, weights = [], []
+        for member, share in zip(members, [probs] if members[0].ndim > probs.ndim - 1 else probs.unbind(-1)):
+            own_nodes, own_weights = quadrature(member)
+            nodes.append(self._side_by_side(own_nodes))
+            weights.append(self._side_by_side(own_weights * share))
+        return torch.cat(nodes), torch.cat(weights)
 
     # Summaries
 

@@ -14,10 +14,13 @@ from containers import DeviceLike
 from tensordist._core import (
     TensorDistribution,
     call_sampler,
+    elementwise,
     validate_args_of,
 )
 from tensordist._core.components import as_torch
-from tensordist._core.support import bounds, innermost, interior_point, is_interval, is_real
+from tensordist._core.evaluation import has_density
+from tensordist._core.expectations import quadrature
+from tensordist._core.support import atoms_of, bounds, innermost, interior_point, is_interval, is_real
 from tensordist._core.tails import OPPOSITE, quantile_with_ends, tail_with_ends
 from tensordist._transforms.converters import Affine
 from tensordist._transforms.images import lies_outside, pulled_inside, reduced_dims
@@ -213,14 +216,44 @@ class TransformedDistribution(TransformedState):
         sign = self._direction("quantile function")
 
         def of_base(level: Tensor) -> Tensor:
-            rises = torch.as_tensor(sign, device=level.device) > 0
-            return self._mapped(self._base.icdf(torch.where(rises, level, 1 - level)))
+            if isinstance(sign, Tensor):
+                return self._mapped(torch.where(sign > 0, self._base.icdf(level), self._mirrored(level)))
+            return self._mapped(self._base.icdf(level) if sign > 0 else self._mirrored(level))
 
         if self._is_discrete():
             lower, upper = (of_base(torch.full_like(value, level)).detach() for level in (0, 1))
         else:
             lower, upper = bounds(innermost(self._support))
         return quantile_with_ends(of_base, lower, upper, value)
+
+    def _mirrored(self, level: Tensor) -> Tensor:
+        """The greatest x with P(X >= x) >= level in the base. `isf` has the least, so a tie must be broken."""
+        if not self._is_discrete():
+            return elementwise(self._base, "isf", level)  # type: ignore[no-any-return]
+        return elementwise(self._base, "greatest_isf", level)  # type: ignore[no-any-return]
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        sign = self._direction("quantile function")
+        return self._mapped(elementwise(self._base, "quantile_at_logit", sign * logit))
+
+    def _is_stepped(self) -> bool:
+        return self._base._is_stepped()
+
+    def _knots(self) -> Tensor:
+        self._direction("cdf")
+        knots = self._base._knots()
+        ends = [(torch.zeros_like(knots[:1]) + end) for end in bounds(innermost(self._support))]
+        lower, upper = bounds(innermost(self._base.support))
+        inner = torch.where((knots <= lower) | (knots >= upper), knots.median(0).values, knots)
+        return torch.cat([self._mapped(inner), *ends])
+
+    def _quadrature(self) -> tuple[Tensor, Tensor]:
+        # A monotone transform of a density can have a far heavier tail, which needs nodes of its own.
+        is_smooth = has_density(self) and not atoms_of(self._base.support)
+        if is_smooth and all(step.is_monotone for step in self._steps()):
+            return super()._quadrature()
+        nodes, weights = quadrature(self._base)
+        return self._mapped(nodes), weights
 
     def _deterministic_sample(self) -> Tensor:
         return _off_open_end(self._steps(), self._mapped(self._base.deterministic_sample))

@@ -10,7 +10,13 @@ from typing import Any
 import torch
 
 from tensordist._core import TensorDistribution
-from tensordist.testing import _gradient_properties, _probability_properties, _reference, _tensor_properties
+from tensordist.testing import (
+    _closed_forms,
+    _gradient_properties,
+    _probability_properties,
+    _reference,
+    _tensor_properties,
+)
 from tensordist.testing._report import Broken, NotApplicable, Outcome, Report
 from tensordist.testing._subject import Subject
 
@@ -22,6 +28,7 @@ _OF_THE_WHOLE: tuple[Check, ...] = (
     _tensor_properties.generator,
     _tensor_properties.batch_operations,
     _reference.reference,
+    _closed_forms.closed_forms,
 )
 _OF_EACH_ROW: tuple[Check, ...] = (
     _probability_properties.normalisation,

@@ -9,6 +9,7 @@ from containers import needs_gradient
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
 from tensordist._kernels.elementary import ONE
+from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import outcome_entropy, weighted_log
 from tensordist._kernels.precision import in_float64
 
@@ -64,6 +65,13 @@ class _Coin(Trials):
     def _enumerate_support(self) -> Tensor:
         return torch.arange(2, dtype=self.dtype, device=self._reference().device)
 
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self._flat((logit > -self._log_odds()).to(logit.dtype))
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        variance = self._variance()
+        return (self._failure() - self._success()) / variance.sqrt(), 1 / variance - 6
+
 
 def _step(value: Tensor, below: float, between: Tensor, above: float) -> Tensor:
     steps = torch.where(value < 0, below, torch.where(value < 1, between, above))
@@ -89,6 +97,9 @@ class Bernoulli(_Coin):
             return logsigmoid(miss.add_(value) * given)
         return (value * given).sub_(miss).log_().add_((miss * given).log1p_())
 
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return {"probs": weighted_mean(data, weights).clamp(0, 1)}
+
 
 class SoftBernoulli(_Coin):
     """A Bernoulli that also takes a target t between 0 and 1, with log-probability t log(p) + (1 - t) log(1 - p).
@@ -101,6 +112,9 @@ class SoftBernoulli(_Coin):
 
     _support = constraints.unit_interval
     _has_density = False
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return {"probs": weighted_mean(data, weights).clamp(0, 1)}
 
 
 @register_kl(Bernoulli, Bernoulli)

@@ -11,7 +11,7 @@ from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import ONE, ZERO, safe_sqrt
+from tensordist._kernels.elementary import ONE, ZERO, constant_like, safe_sqrt
 from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.logistic_integrals import logistic_log_density, logistic_rule, peak_logit
 from tensordist._kernels.precision import in_float64
@@ -79,6 +79,12 @@ class LogitRelaxedBernoulli(_Relaxed):
 
     def _entropy(self) -> Tensor:
         return 2 - self.temperature.log()
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self._logit_at(logit)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.temperature, 0.0), constant_like(self.temperature, 1.2)
 
 
 class RelaxedBernoulli(_Relaxed):
@@ -162,6 +168,9 @@ class RelaxedBernoulli(_Relaxed):
     @classmethod
     def _from_torch(cls, theirs: Any) -> Self:
         return super()._from_torch(theirs.base_dist)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return logsigmoid(self._logit_at(logit)).exp()
 
 
 def _logits_and_weights(temperature: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:

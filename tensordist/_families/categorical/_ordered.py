@@ -16,6 +16,8 @@ from tensordist._kernels.class_tables import (
     search,
     table_log_prob,
 )
+from tensordist._kernels.mixing import log_sum_exp
+from tensordist._kernels.row_chunks import in_row_chunks
 
 
 class OrderedClasses(CategoricalBase):
@@ -90,6 +92,23 @@ class OrderedClasses(CategoricalBase):
         first, last = (possible == 0).sum(-1), (possible < possible[..., -1:]).sum(-1)
         index = torch.where(value == 1, last, search(below, value.to(below.dtype)).clamp(first, last))
         return self._number_of(index).masked_fill(~((value >= 0) & (value <= 1)), math.nan)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        with torch.no_grad():
+            log_probs, (below, above) = self._log_probs(), self._tail_tables()
+            log_above = _log_running_sum(log_probs.flip(-1), below.flip(-1)).flip(-1)
+            steps = (_log_running_sum(log_probs, above) - log_above)[..., 1:]
+        return self._number_of(search(steps.detach(), logit.detach()).clamp(max=self._num_events - 1))
+
+    def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
+        # A rare class between two common ones is lost in the difference of two tails.
+        def summed(d: Any, low: Tensor, high: Tensor) -> Tensor:
+            index = torch.arange(d._num_events, device=low.device)
+            is_outside = (index < d._count_up_to(low)[..., None]) | (index >= d._count_up_to(high)[..., None])
+            return log_sum_exp(d._log_probs().masked_fill(is_outside, -math.inf), -1)
+
+        log_mass = in_row_chunks(summed, self._num_events, self, low, high)
+        return log_mass.clamp(max=0).masked_fill(low.isnan() | high.isnan(), math.nan)
 
 
 def _log_running_sum(log_probs: Tensor, rest: Tensor) -> Tensor:

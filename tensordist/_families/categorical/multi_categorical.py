@@ -121,6 +121,11 @@ class MultiCategorical(CategoricalBase):
     def _variance(self) -> Tensor:
         return self._per_head(lambda heads: heads._variance())
 
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        sizes = fixed.get("sizes") or [max(int(x), 0) + 1 for x in data.flatten(0, -2).amax(0)]
+        return {"sizes": sizes, "logits": data.new_zeros(sum(sizes))}
+
 
 def _runs(sizes: Sequence[int]) -> list[list[int]]:
     """Neighbouring heads that are worth padding to one size. A far larger head starts a run of its own."""

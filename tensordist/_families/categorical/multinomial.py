@@ -108,6 +108,14 @@ class Multinomial(CategoricalBase):
     def _from_torch(cls, theirs: Any) -> Self:
         return cls(theirs.total_count, **weights_of(theirs), validate_args=validate_args_of(theirs))
 
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"total_count": max(int(data.sum(-1).max()), 1)}
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        counts = (weights * data).sum(0)
+        return {"probs": counts / counts.sum(-1, keepdim=True)}
+
 
 def _log_prob(d: Multinomial, counts: Tensor, most: float, by_factorials: bool) -> Tensor:
     log_probs, possible = split_off_infinity(d._log_probs())

@@ -71,6 +71,9 @@ class OneHotCategorical(CategoricalBase):
     def _from_torch(cls, theirs: Any) -> Self:
         return cls(**weights_of(theirs), validate_args=validate_args_of(theirs))
 
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return {} if "unimix" in self._data and self.unimix.any() else {"probs": (weights * data).sum(0)}
+
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):
     """A `OneHotCategorical` whose `rsample` is exactly one-hot and has the gradient of `probs`.

@@ -60,7 +60,7 @@ class TwoHot(OrderedClasses):
     low: float = setting(default=_LOW, kw_only=True)
     high: float = setting(default=_HIGH, kw_only=True)
     _support = _BinsOrAnyTarget()
-    _takes_indices = False
+    _takes_indices = _has_density = False
 
     def _check_shapes(self) -> None:
         if self._num_events < 2:

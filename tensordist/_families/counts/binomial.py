@@ -13,6 +13,7 @@ from tensordist._kernels.count_log_probs import binomial_log_prob, log_prob_of_t
 from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
 from tensordist._kernels.count_samplers import sample_binomial
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
+from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.precision import in_float64
 
@@ -82,6 +83,19 @@ class Binomial(Trials):
         if total.min() != total.max():
             raise self._lacks("list of values for unequal total_count", "log_prob over a range of counts")
         return torch.arange(int(total.max()) + 1, dtype=total.dtype, device=total.device)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return count_quantile("binomial", logit, self.total_count, self._log_odds(), logit=True)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        variance = self._variance()
+        return (self._failure() - self._success()) / variance.sqrt(), 1 / variance - 6 / self.total_count
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        failures = weighted_mean(self.total_count - data, weights)
+        return {
+            "logits": (weighted_mean(data, weights) / failures).log().masked_fill(self.total_count == 0, 0)
+        }
 
 
 def _log_prob_at_nodes(count: Tensor, total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from torch.nn.functional import logsigmoid
 from containers import needs_gradient
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
-from tensordist._kernels.count_quantiles import count_quantile, geometric_log_cdf
+from tensordist._kernels.count_quantiles import count_quantile, geometric_log_tail
+from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy, weighted_log
 from tensordist._kernels.near_zero import expm1mx
 from tensordist._kernels.precision import in_float64
@@ -52,8 +53,7 @@ class Geometric(Trials):
         return weighted_log(value, log_failure) + self._log_success()
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        log_failure = self._log_failure()
-        return weighted_log(count + 1, log_failure) if upper else geometric_log_cdf(count, log_failure)
+        return geometric_log_tail(count, self._log_failure(), upper=upper)
 
     def _icdf(self, value: Tensor) -> Tensor:
         return self._quantile(value, value.dtype)
@@ -82,6 +82,24 @@ class Geometric(Trials):
         # The first term is within rounding of 1 long before its numerator and denominator underflow.
         ratio = outcome_entropy(self._log_failure()) / log_success.clamp(min=-50).exp()
         return ratio.masked_fill(log_success < -40, 1) - log_success
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return count_quantile("geometric", logit, self._log_failure(), logit=True)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        failure = self._failure()
+        return (1 + failure) / failure.sqrt(), 6 + self._success().square() / failure
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        # The sums of the survival below the value, and of its square over all counts, are geometric series.
+        success, failure, distance = self._success(), self._failure(), value.clamp(min=0)
+        whole = distance.detach().floor()
+        log_left = weighted_log(whole, self._log_failure())
+        passed = failure * ((distance - whole) * log_left.exp() - log_left.expm1() / success)
+        return value.abs() - 2 * passed + failure.square() / (success * (1 + failure))
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return {"logits": -weighted_mean(data, weights).log()}
 
 
 @register_kl(Geometric, Geometric)

@@ -11,6 +11,7 @@ from tensordist._kernels.count_quantiles import count_quantile, negative_binomia
 from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
 from tensordist._kernels.elementary import ONE, safe_log
+from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.precision import in_float64
 
@@ -84,6 +85,19 @@ class NegativeBinomial(Trials):
         odds = self._odds()
         variance = self.total_count * odds * (1 + odds)
         return count_entropy(_masses, self._count_and_logs(), variance, 1 + 2 * odds)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return count_quantile("negative_binomial", logit, self.total_count, self._log_odds(), logit=True)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        success = self._success()
+        skewness = (1 + success) / (self.total_count * success).sqrt()
+        return skewness, (6 + self._failure().square() / success) / self.total_count
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return (
+            {"logits": (weighted_mean(data, weights) / self.total_count).log()} if free == {"logits"} else {}
+        )
 
 
 def _rule(total: Tensor, log_success: Tensor, log_failure: Tensor) -> tuple[Tensor, Tensor]:

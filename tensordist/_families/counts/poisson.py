@@ -12,9 +12,10 @@ from tensordist._kernels.count_quantiles import count_quantile, poisson_log_tail
 from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule
 from tensordist._kernels.elementary import safe_log
+from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy, weighted_log
 from tensordist._kernels.precision import in_float64
-from tensordist._kernels.stirling import deviance
+from tensordist._kernels.stirling import deviance, polynomial
 
 
 class Poisson(TensorDistribution):
@@ -50,6 +51,25 @@ class Poisson(TensorDistribution):
     @in_float64
     def _entropy(self) -> Tensor:
         return count_entropy(_masses, (self.rate,), self.rate, torch.ones_like(self.rate))
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return count_quantile("poisson", logit, self.rate, logit=True)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return self.rate.rsqrt(), self.rate.reciprocal()
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        rate, count = self.rate, value.detach().floor()
+        side = self.cdf(value) - self.survival(value)
+        mass = self._log_prob(count.clamp(min=0)).exp().masked_fill(count < 0, 0)
+        # The score at 0 is kept apart, since at a small rate it is far below the terms that would cancel.
+        bessel = 1 - torch.special.i0e(2 * rate) - torch.special.i1e(2 * rate)
+        small = rate.clamp(max=1e-3)
+        at_zero = torch.where(rate < 1e-3, small * polynomial(small, (1, -1, 5 / 6, -7 / 12, 7 / 20)), bessel)
+        return value * side + rate * (at_zero + (2 * mass - 1 - side).masked_fill(count <= 0, 0))
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return {"rate": weighted_mean(data, weights)}
 
 
 def _masses(rate: Tensor) -> tuple[Tensor, Tensor]:

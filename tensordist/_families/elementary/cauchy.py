@@ -2,10 +2,13 @@ import math
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import register_kl
 from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.precision import in_float64
 
 
@@ -37,6 +40,18 @@ class Cauchy(Symmetric):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() + math.log(4 * math.pi)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, _standard_quantile(logit), self.scale)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.scale, math.nan), constant_like(self.scale, math.nan)
+
+
+def _standard_quantile(logit: Tensor) -> Tensor:
+    size = magnitude(logit)
+    distance = quarter_turn_tangent((size / 2).tanh(), 2 * logsigmoid(-size).exp())
+    return torch.where(logit < 0, -distance, distance)
 
 
 def log_cauchy_kernel(offset: Tensor, scale: Tensor) -> Tensor:

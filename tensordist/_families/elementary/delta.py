@@ -44,6 +44,15 @@ class Delta(TensorDistribution):
 
     _variance = _entropy
 
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self.value + 0 * logit
+
+    def _is_stepped(self) -> bool:
+        return True
+
+    def _quadrature(self) -> tuple[Tensor, Tensor]:
+        return self.value[None], torch.ones_like(self.value)[None]
+
 
 @register_kl(Delta, Delta)
 def _delta_delta(p: Delta, q: Delta) -> Tensor:

@@ -3,12 +3,15 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
-from tensordist._core import Parameter, parameter, register_kl
+from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard
-from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
+from tensordist._kernels.near_zero import expm1mx, magnitude, precise_log_ratio
 
 
 class Exponential(InverseCDFSampled):
@@ -55,6 +58,21 @@ class Exponential(InverseCDFSampled):
 
     def _entropy(self) -> Tensor:
         return 1 - self.rate.log()
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return -logsigmoid(-logit) / self.rate
+
+    def _log_hazard_rate(self, value: Tensor) -> Tensor:
+        return torch.where(value >= 0, self.rate.log(), log_prob_outside(value))
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.rate, 2.0), constant_like(self.rate, 6.0)
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        return magnitude(value) + (2 * torch.expm1(-self.rate * value.clamp(min=0)) + 0.5) / self.rate
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return {"rate": 1 / weighted_mean(data, weights)}
 
 
 @register_kl(Exponential, Exponential)

@@ -3,6 +3,7 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
@@ -108,6 +109,26 @@ class GeneralizedPareto(InverseCDFSampled):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() + self.concentration + 1
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self._at_hazard(-logsigmoid(-logit))
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return pareto_shape(self.concentration)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        # For a concentration above -1 the density falls, so it is best to start at the least observation.
+        return {"loc": data.amin(0)} if "loc" in free else {}
+
+
+def pareto_shape(concentration: Tensor) -> tuple[Tensor, Tensor]:
+    """The skewness and the excess kurtosis, which are NaN where they do not exist."""
+    no_third, no_fourth = concentration >= 1 / 3, concentration >= 1 / 4
+    c = concentration.masked_fill(no_third, 0)
+    skewness = 2 * (1 + c) * (1 - 2 * c).sqrt() / (1 - 3 * c)
+    c = concentration.masked_fill(no_fourth, 0)
+    kurtosis = 3 * (1 - 2 * c) * (3 + c * (1 + 2 * c)) / ((1 - 3 * c) * (1 - 4 * c)) - 3
+    return skewness.masked_fill(no_third, math.nan), kurtosis.masked_fill(no_fourth, math.nan)
 
 
 @register_kl(GeneralizedPareto, GeneralizedPareto)

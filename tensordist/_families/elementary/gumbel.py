@@ -7,10 +7,16 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import EULER_GAMMA
-from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_survival_at_log_hazard
+from tensordist._kernels.elementary import EULER_GAMMA, constant_like
+from tensordist._kernels.log_hazard import (
+    log_cdf_at_log_hazard,
+    log_hazard_at_logit,
+    log_survival_at_log_hazard,
+)
 from tensordist._kernels.near_zero import expm1mx
 from tensordist._kernels.precision import in_float64
+
+_SKEWNESS = 1.1395470994046487  # 12 sqrt(6) zeta(3) / pi**3
 
 
 class Gumbel(TransformedInTorch):
@@ -56,6 +62,12 @@ class Gumbel(TransformedInTorch):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() + (1 + EULER_GAMMA)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, log_hazard_at_logit(-logit), self.scale, value=-1)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.scale, _SKEWNESS), constant_like(self.scale, 2.4)
 
 
 def gumbel_divergence(shift: Tensor, ratio: Tensor) -> Tensor:

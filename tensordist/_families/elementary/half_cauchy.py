@@ -3,6 +3,7 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
@@ -12,6 +13,7 @@ from tensordist._families.elementary.cauchy import (
     log_cauchy_kernel,
     quarter_turn_tangent,
 )
+from tensordist._kernels.elementary import constant_like
 from tensordist._kernels.precision import in_float64
 
 
@@ -57,6 +59,12 @@ class HalfCauchy(TransformedInTorch):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() + math.log(2 * math.pi)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return quarter_turn_tangent(logsigmoid(logit).exp(), logsigmoid(-logit).exp()) * self.scale
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.scale, math.nan), constant_like(self.scale, math.nan)
 
 
 @register_kl(HalfCauchy, HalfCauchy)

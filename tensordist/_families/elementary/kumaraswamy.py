@@ -7,7 +7,7 @@ from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import EULER_GAMMA, log1mexp
 from tensordist._kernels.elementary_integrals import log_moment_ratio, mean_log_power_gap
-from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
+from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf, log_hazard_at_logit
 from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
 from tensordist._kernels.precision import in_float64
@@ -89,6 +89,10 @@ class Kumaraswamy(TransformedInTorch):
     def _entropy(self) -> Tensor:
         a, b = self.concentration1, self.concentration0
         return (b - 1) / b - (a - 1) * self._mean_log() - a.log() - b.log()
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        log_hazard = log_hazard_at_logit(logit) - self.concentration0.log()
+        return torch.exp(log_cdf_at_log_hazard(log_hazard) / self.concentration1)
 
 
 @register_kl(Kumaraswamy, Kumaraswamy)

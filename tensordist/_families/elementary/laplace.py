@@ -2,10 +2,13 @@ import math
 
 import torch
 from torch import Generator, Size, Tensor
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import register_kl
 from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.estimates import weighted_median
 from tensordist._kernels.near_zero import expm1mx, magnitude, precise_log_ratio
 from tensordist._kernels.precision import in_float64
 
@@ -36,6 +39,22 @@ class Laplace(Symmetric):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() + (1 + math.log(2))
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        distance = -math.log(2) - logsigmoid(-magnitude(logit))
+        return torch.addcmul(self.loc, torch.where(logit < 0, -distance, distance), self.scale)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.scale, 0.0), constant_like(self.scale, 3.0)
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        distance = magnitude(value - self.loc)
+        return distance + self.scale * ((-distance / self.scale).exp() - 0.75)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        loc = weighted_median(data, weights) if "loc" in free else self.loc
+        estimates = {"loc": loc, "scale": (weights * (data - loc).abs()).sum(0)}
+        return {name: estimates[name] for name in free}
 
 
 @register_kl(Laplace, Laplace)

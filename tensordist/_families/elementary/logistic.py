@@ -7,6 +7,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import register_kl
 from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import constant_like
 from tensordist._kernels.elementary_integrals import mean_logistic_distance
 from tensordist._kernels.logistic_integrals import logistic_log_density
 from tensordist._kernels.near_zero import precise_log_ratio
@@ -39,6 +40,18 @@ class Logistic(Symmetric):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() + 2
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, logit, self.scale)
+
+    def _log_hazard_rate(self, value: Tensor) -> Tensor:
+        return logsigmoid((value - self.loc) / self.scale) - self.scale.log()
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.scale, 0.0), constant_like(self.scale, 1.2)
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        return -self.scale * (logistic_log_density((value - self.loc) / self.scale) + 1)
 
 
 @register_kl(Logistic, Logistic)

@@ -3,9 +3,11 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
+from tensordist._families.elementary.generalized_pareto import pareto_shape
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import capped_exp
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
@@ -67,6 +69,17 @@ class Pareto(TransformedInTorch):
 
     def _entropy(self) -> Tensor:
         return self.scale.log() - self.alpha.log() + self.alpha.reciprocal() + 1
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self.scale * torch.exp(-logsigmoid(-logit) / self.alpha)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return pareto_shape(1 / self.alpha)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        scale = data.amin(0).clamp(min=torch.finfo(data.dtype).tiny) if "scale" in free else self.scale
+        estimates = {"scale": scale, "alpha": 1 / (weights * precise_log_ratio(data, scale)).sum(0)}
+        return {name: estimates[name] for name in free}
 
 
 @register_kl(Pareto, Pareto)

@@ -3,9 +3,12 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, TensorDistribution, finite, log_prob_outside, parameter, register_kl
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.near_zero import magnitude
 
 _BOUND = constraints.dependent(is_discrete=False, event_dim=0)
 
@@ -55,6 +58,21 @@ class Uniform(TensorDistribution):
 
     def _entropy(self) -> Tensor:
         return self._width().log()
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        inset = self._width() * logsigmoid(-magnitude(logit)).exp()
+        return torch.where(logit < 0, self.low + inset, self.high - inset)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.low, 0.0), constant_like(self.low, -1.2)
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        inside = torch.where(value < self.low, self.low, torch.where(value > self.high, self.high, value))
+        return (value - inside).abs() + (inside - self._mean()).square() / self._width() + self._width() / 12
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        ends = {"low": data.amin(0), "high": data.amax(0)}
+        return {name: ends[name] for name in free}
 
 
 @register_kl(Uniform, Uniform)

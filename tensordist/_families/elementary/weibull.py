@@ -10,10 +10,16 @@ from tensordist._families.elementary.gumbel import gumbel_divergence
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import EULER_GAMMA, capped_exp
 from tensordist._kernels.elementary_integrals import log_moment_ratio
-from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_survival_at_log_hazard
+from tensordist._kernels.estimates import weibull_estimates
+from tensordist._kernels.log_hazard import (
+    log_cdf_at_log_hazard,
+    log_hazard_at_logit,
+    log_survival_at_log_hazard,
+)
 from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.near_zero import precise_log_ratio
 from tensordist._kernels.precision import in_float64
+from tensordist._kernels.row_chunks import may_occur
 
 
 class Weibull(TransformedInTorch):
@@ -77,6 +83,34 @@ class Weibull(TransformedInTorch):
             + EULER_GAMMA * (1 - self.concentration_reciprocal)
             + 1
         )
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self.scale * torch.exp(log_hazard_at_logit(logit) / self.concentration)
+
+    def _log_hazard_rate(self, value: Tensor) -> Tensor:
+        inside, power = value > 0, self.concentration - 1
+        growth = power * precise_log_ratio(torch.where(inside, value, self.scale), self.scale)
+        edge = torch.where(value == 0, log_power_of_zero(power), log_prob_outside(value))
+        return torch.where(inside, growth, edge) + (self.concentration / self.scale).log()
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        # The moments of a narrow one cancel, and a quadrature does better.
+        is_narrow = self.concentration > 10
+        power = 1 / self.concentration.clamp(max=10)
+        logs = (torch.lgamma(1 + n * power) - n * torch.lgamma(1 + power) for n in (2, 3, 4))
+        second, third, fourth = (x.expm1() for x in logs)
+        skewness, kurtosis = (
+            (third - 3 * second) / second**1.5,
+            (fourth - 4 * third + 6 * second) / second**2 - 3,
+        )
+        if not may_occur(is_narrow):
+            return skewness, kurtosis
+        narrow = Weibull(1.0, self.concentration.clamp(min=10), validate_args=False)
+        summed = super(Weibull, narrow)._skewness_and_kurtosis()
+        return torch.where(is_narrow, summed[0], skewness), torch.where(is_narrow, summed[1], kurtosis)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return weibull_estimates(data, weights, self.concentration, free)
 
 
 @register_kl(Weibull, Weibull)

@@ -19,6 +19,7 @@ from tensordist._kernels.gamma_forms import (
 )
 from tensordist._kernels.gamma_log_probs import beta_log_prob
 from tensordist._kernels.gamma_sampler import sample_beta, sample_beta_logit
+from tensordist._kernels.incomplete_inverse import beta_logit_at_logit
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.regularised import betaincinv, log_betainc, log_betaincc
 
@@ -85,6 +86,15 @@ class Beta(TensorDistribution):
 
     def _concentrations(self, dim: int) -> Tensor:
         return torch.stack((self.concentration1, self.concentration0), dim)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return logsigmoid(beta_logit_at_logit(self.concentration1, self.concentration0, logit)).exp()
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        a, b = self.concentration1, self.concentration0
+        total, tilt = a + b, (b - a) / (a.sqrt() * b.sqrt())
+        kurtosis = 6 * (tilt.square() * (total + 1) / (total + 2) - 1) / (total + 3)
+        return 2 * tilt * (total + 1).sqrt() / (total + 2), kurtosis
 
 
 @register_kl(Beta, Beta)

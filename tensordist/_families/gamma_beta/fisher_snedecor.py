@@ -10,7 +10,7 @@ from tensordist._kernels.gamma_forms import log_beta_peak, mean_log_ratio
 from tensordist._kernels.gamma_log_probs import fisher_log_prob
 from tensordist._kernels.gamma_sampler import sample_fisher
 from tensordist._kernels.incomplete import log_beta_tail_at_logit
-from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.incomplete_inverse import beta_logit_at_logit, beta_quantile_logit
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import fisher_divergence
 
@@ -70,6 +70,17 @@ class FisherSnedecor(TensorDistribution):
         of_a, of_b, of_total = mean_log_ratio(torch.stack((a, b, a + b))).unbind()
         mean_fall = a * (of_total - of_a) + b * (of_total - of_b)
         return mean_fall - log_beta_peak(a, b) + (of_a - of_b)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        a, b = self._halves()
+        return torch.exp(beta_logit_at_logit(a, b, logit) + (b / a).log())
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        m, no_third, no_fourth = self.df1, self.df2 <= 6, self.df2 <= 8
+        n = self.df2.masked_fill(no_third, 9)
+        skewness = (2 * m + n - 2) / (n - 6) * (8 * (n - 4) / (m * (m + n - 2))).sqrt()
+        kurtosis = (12 + 1.5 * skewness.square() * (n - 6)) / (n - 8).masked_fill(no_fourth, 1)
+        return skewness.masked_fill(no_third, math.nan), kurtosis.masked_fill(no_fourth, math.nan)
 
 
 @register_kl(FisherSnedecor, FisherSnedecor)

@@ -1,11 +1,14 @@
+import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.gamma_forms import gamma_divergence, log_peak, mean_log_ratio
+from tensordist._kernels.estimates import gamma_estimates
+from tensordist._kernels.gamma_forms import gamma_divergence, log_peak, log_student_peak, mean_log_ratio
 from tensordist._kernels.gamma_log_probs import gamma_log_prob
 from tensordist._kernels.gamma_sampler import sample_gamma
+from tensordist._kernels.incomplete_inverse import gamma_log_ratio_at_logit
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.regularised import gammaincinv, log_gammainc, log_gammaincc
 
@@ -51,6 +54,23 @@ class Gamma(TensorDistribution):
     def _entropy(self) -> Tensor:
         a = compact(self.concentration)
         return a.log() - log_peak(a) - (a - 1) * mean_log_ratio(a) - self.rate.log()
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self._mean() * gamma_log_ratio_at_logit(self.concentration, logit).exp()
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return 2 * self.concentration.rsqrt(), 6 / self.concentration
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        a, is_positive = self.concentration, value > 0
+        side = self.cdf(value) - self.survival(value)
+        inside = torch.where(is_positive, value, self._mean().detach())
+        moment = (self._log_prob(inside) + inside.log()).exp().masked_fill(~is_positive, 0)
+        half_gap = (2 * a).sqrt() * log_student_peak(a).exp()
+        return (value - self._mean()) * side + (2 * moment - half_gap) / self.rate
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return gamma_estimates(data, weights, self.concentration, free)
 
 
 @register_kl(Gamma, Gamma)

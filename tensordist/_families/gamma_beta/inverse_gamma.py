@@ -8,10 +8,11 @@ from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, parameter
 from tensordist._families.gamma_beta.gamma import Gamma
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.estimates import gamma_estimates
 from tensordist._kernels.gamma_forms import log_peak, mean_log_ratio
 from tensordist._kernels.gamma_log_probs import inverse_gamma_log_prob
 from tensordist._kernels.gamma_sampler import sample_inverse_gamma
-from tensordist._kernels.incomplete_inverse import gamma_quantile_log_ratio
+from tensordist._kernels.incomplete_inverse import gamma_log_ratio_at_logit, gamma_quantile_log_ratio
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.regularised import log_gammainc, log_gammaincc
 
@@ -74,6 +75,18 @@ class InverseGamma(TensorDistribution):
     def _entropy(self) -> Tensor:
         a = compact(self.concentration)
         return (self.rate / a).log() - log_peak(a) - (a + 1) * mean_log_ratio(a)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self.rate / self.concentration * (-gamma_log_ratio_at_logit(self.concentration, -logit)).exp()
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        no_third, no_fourth = self.concentration <= 3, self.concentration <= 4
+        a, b = self.concentration.masked_fill(no_third, 4), self.concentration.masked_fill(no_fourth, 5)
+        skewness, kurtosis = 4 * (a - 2).sqrt() / (a - 3), 6 * (5 * b - 11) / (b - 3) / (b - 4)
+        return skewness.masked_fill(no_third, math.nan), kurtosis.masked_fill(no_fourth, math.nan)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return gamma_estimates(1 / data, weights, self.concentration, free)
 
 
 @register_kl(InverseGamma, InverseGamma)

@@ -14,7 +14,7 @@ from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.gamma_forms import beta_log_prob_of_logs
 from tensordist._kernels.gamma_sampler import sample_beta_logit
-from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.incomplete_inverse import beta_logit_at_logit, beta_quantile_logit
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import nested_beta_divergence
 from tensordist._kernels.regularised import log_betainc, log_betaincc
@@ -112,6 +112,13 @@ class ScaledBeta(TensorDistribution):
     def _to_torch(self) -> Distribution:
         unit = torch.distributions.Beta(self.concentration1, self.concentration0, self._validate)
         return TransformedDistribution(unit, AffineTransform(self.low, self.high - self.low), self._validate)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        point = self._at_logit(beta_logit_at_logit(self.concentration1, self.concentration0, logit))
+        return point.clamp(self.low, self.high)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return self._unit()._skewness_and_kurtosis()
 
 
 @register_kl(ScaledBeta, ScaledBeta)

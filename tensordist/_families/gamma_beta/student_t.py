@@ -7,11 +7,12 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import constant_like, log1mexp
 from tensordist._kernels.gamma_forms import log_student_peak, mean_log_ratio
 from tensordist._kernels.gamma_log_probs import LARGEST_DF, student_t_log_prob
 from tensordist._kernels.gamma_sampler import sample_student_t
 from tensordist._kernels.incomplete import log_beta_tail_at_logit
-from tensordist._kernels.incomplete_inverse import beta_quantile_logit
+from tensordist._kernels.incomplete_inverse import beta_logit_at_logit, beta_quantile_logit
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import student_divergence
 
@@ -89,6 +90,21 @@ class StudentT(TensorDistribution):
         h = self._half_df()
         mean_decay = (0.5 / h).log1p() + mean_log_ratio(h + 0.5) - mean_log_ratio(h)
         return (h + 0.5) * mean_decay - log_student_peak(h) + self.scale.log()
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        h, is_central = self._half_df(), logit.abs() < 1e-9
+        # The two tails beyond the quantile's distance hold 2 sigmoid(-size), which has this logit.
+        size = torch.where(is_central, 1.0, logit).abs()
+        beta = beta_logit_at_logit(h, torch.full_like(h, 0.5), math.log(2) - size - log1mexp(-size))
+        outer = logit.sign() * (0.5 * ((2 * h).log() - beta)).exp()
+        z = torch.where(is_central, logit / 4 / log_student_peak(h).exp(), outer)
+        return torch.addcmul(self.loc, z, self.scale)
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        df = self.df
+        missing = torch.full_like(df, math.nan).masked_fill(df > 2, math.inf)
+        kurtosis = torch.where(df > 4, 6 / torch.where(df > 4, df - 4, 1.0), missing)
+        return constant_like(df, 0.0).masked_fill(df <= 3, math.nan), kurtosis
 
 
 @register_kl(StudentT, StudentT)

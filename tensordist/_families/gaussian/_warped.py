@@ -7,7 +7,7 @@ from torch import Generator, Size, Tensor
 
 from tensordist._core import TensorDistribution
 from tensordist._families.gaussian.normal import Normal
-from tensordist._kernels.normal import normal_cdf, normal_icdf, normal_log_cdf
+from tensordist._kernels.normal import normal_cdf, normal_icdf, normal_log_cdf, normal_quantile_at_logit
 from tensordist._kernels.precision import in_float64
 
 
@@ -71,3 +71,6 @@ class WarpedNormal(TensorDistribution):
 
     def _deterministic_sample(self) -> Tensor:
         return self._warp_inside(self.loc)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self._warp(torch.addcmul(self.loc, normal_quantile_at_logit(logit), self.scale))

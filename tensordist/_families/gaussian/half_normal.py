@@ -3,16 +3,20 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import AbsTransform, Transform, constraints
+from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import (
     SQRT_HALF,
     normal_entropy,
     normal_icdf,
     normal_log_cdf,
     normal_log_density,
+    normal_quantile_at_logit,
     scale_divergence,
 )
 
@@ -69,6 +73,20 @@ class HalfNormal(TensorDistribution):
 
     def _entropy(self) -> Tensor:
         return normal_entropy(self.scale) - math.log(2)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        near = logit.clamp(max=0).sigmoid().erfinv() / SQRT_HALF
+        # Half of the survival has the logit log(1 + 2 exp(logit)), but for the sign.
+        far = normal_quantile_at_logit(-logsigmoid(-logit - math.log(2)))
+        return torch.where(logit < 0, near, far) * self.scale
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        gap = math.pi - 2
+        skewness, kurtosis = math.sqrt(2) * (4 - math.pi) / gap**1.5, 8 * (math.pi - 3) / gap**2
+        return constant_like(self.scale, skewness), constant_like(self.scale, kurtosis)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return normal_estimates(data, weights, torch.zeros_like(self.scale), free)
 
 
 @register_kl(HalfNormal, HalfNormal)

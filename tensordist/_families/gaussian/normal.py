@@ -1,15 +1,22 @@
+import math
+
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
+from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import (
+    folded_mean,
     normal_cdf,
     normal_divergence,
     normal_entropy,
     normal_icdf,
     normal_log_cdf,
+    normal_log_hazard,
     normal_log_prob,
+    normal_quantile_at_logit,
 )
 
 
@@ -59,6 +66,21 @@ class Normal(TensorDistribution):
 
     def _entropy(self) -> Tensor:
         return normal_entropy(self.scale)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return torch.addcmul(self.loc, normal_quantile_at_logit(logit), self.scale)
+
+    def _log_hazard_rate(self, value: Tensor) -> Tensor:
+        return normal_log_hazard((value - self.loc) / self.scale) - self.scale.log()
+
+    def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
+        return constant_like(self.scale, 0.0), constant_like(self.scale, 0.0)
+
+    def _ranked_probability_score(self, value: Tensor) -> Tensor:
+        return folded_mean(value - self.loc, self.scale) - self.scale / math.sqrt(math.pi)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return normal_estimates(data, weights, self.loc, free)
 
 
 @register_kl(Normal, Normal)

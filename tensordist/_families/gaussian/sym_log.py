@@ -1,9 +1,11 @@
+import torch
 from torch import Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.log_hazard import largest_growth
 from tensordist._kernels.normal import folded_mean, normal_divergence, normal_entropy, normal_log_prob
 from tensordist._kernels.warped_normal import symexp, symexp_mean, symexp_stddev, symlog
@@ -49,6 +51,12 @@ class SymLog(WarpedNormal):
 
     def _entropy(self) -> Tensor:
         return normal_entropy(self.scale) + folded_mean(self.loc, self.scale)
+
+    def _knots(self) -> Tensor:
+        return torch.cat([super()._knots(), torch.zeros_like(self.loc)[None]])
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return normal_estimates(self._unwarp(data), weights, self.loc, free)
 
 
 @register_kl(SymLog, SymLog)

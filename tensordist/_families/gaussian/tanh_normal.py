@@ -9,6 +9,7 @@ from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import normal_divergence
 from tensordist._kernels.precision import HALF
 from tensordist._kernels.tanh_normal import (
@@ -91,6 +92,9 @@ class TanhNormal(WarpedNormal):
 
     def _entropy(self) -> Tensor:
         return tanh_normal_entropy(self.loc, self.scale) + self._half_width().log()
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        return normal_estimates(self._unwarp(data), weights, self.loc, free)
 
 
 @register_kl(TanhNormal, TanhNormal)

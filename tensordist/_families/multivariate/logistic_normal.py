@@ -117,6 +117,10 @@ class LogisticNormal(TensorDistribution):
     def _deterministic_sample(self) -> Tensor:
         return self._keep_inside(_break_stick(self._logit_loc()).exp())
 
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"loc": data.new_zeros(data.shape[-1] - 1), "scale": data.new_ones(data.shape[-1] - 1)}
+
 
 def _along_stick(of_taken: Tensor, of_left: Tensor) -> Tensor:
     """For each part, the term of its own share plus those of what each earlier part left."""

@@ -6,6 +6,7 @@ from tensordist._families.gaussian.normal import Normal
 from tensordist._families.multivariate._gaussian_vector import GaussianVector, are_vectors, structured_kl
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._kernels.covariances import Dense
+from tensordist._kernels.estimates import covariance_factor, weighted_mean
 from tensordist._kernels.linalg import diagonal
 from tensordist._kernels.stirling import deviance
 
@@ -43,6 +44,11 @@ class MultivariateNormal(ScaleMatrix, GaussianVector):
         name, matrix = self._given()
         variances = diagonal(matrix) if name == "covariance_matrix" else self._tril().square().sum(-1)
         return variances.expand(self.loc.shape)
+
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        loc = weighted_mean(data, weights) if "loc" in free else self.loc
+        estimates = {"loc": loc, "scale_tril": covariance_factor(data - loc, weights)}
+        return {name: estimates[name] for name in free}
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
@@ -122,6 +123,10 @@ class Wishart(ScaleMatrix):
     def _mode(self) -> Tensor:
         excess = (self.df - (self._family_event_shape()[0] + 1))[..., None, None]
         return torch.where(excess > 0, excess * self.covariance_matrix, math.nan)
+
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"df": data.shape[-1] + 1.0}
 
 
 def _log_volume(size: int) -> float:

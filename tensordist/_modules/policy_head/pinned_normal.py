@@ -49,6 +49,9 @@ class PinnedNormal(TensorDistribution):
     def _icdf(self, value: Tensor) -> Tensor:
         return self._with_pins(self._free()._icdf(value))
 
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        return self._with_pins(self._free()._quantile_at_logit(logit))
+
     def _mean(self) -> Tensor:
         return self._with_pins(self._free()._mean())
 

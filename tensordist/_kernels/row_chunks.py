@@ -1,0 +1,45 @@
+"""Bounded memory for functions that spread each row of a distribution over many points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from containers import is_readable, is_traced
+
+_POINTS_AT_ONCE = 2**18
+
+
+def in_row_chunks(function: Callable[..., Tensor], points: int, *arguments: Any) -> Tensor:
+    """`function(*arguments)`, for tensors and containers whose shapes broadcast, a few rows at a time.
+
+    Each row costs about `points` numbers. The result may have dimensions of its own in front of the rows'.
+    The backward pass computes each chunk again, and reaches the weights of a shared module too.
+    """
+    if is_traced():
+        return function(*arguments)
+    shape = torch.broadcast_shapes(*(argument.shape for argument in arguments))
+    rows = max(1, _POINTS_AT_ONCE // max(1, points))
+    if shape.numel() <= rows:
+        return function(*arguments)
+    try:
+        pieces = [argument.expand(shape).reshape(-1).split(rows) for argument in arguments]
+    except TypeError:  # It holds an object whose rows cannot be told apart.
+        return function(*arguments)
+    results = [
+        checkpoint(function, *chunk, use_reentrant=False, preserve_rng_state=False)
+        if torch.is_grad_enabled()
+        else function(*chunk)
+        for chunk in zip(*pieces, strict=True)
+    ]
+    return torch.cat(results, -1).unflatten(-1, shape)  # type: ignore[no-any-return]
+
+
+def may_occur(condition: Tensor) -> bool:
+    """False if `condition` is seen to hold nowhere, so that a slow branch can be left out.
+
+    Only on the CPU is it free to look.
+    """
+    return not (condition.is_cpu and is_readable(condition)) or bool(condition.any())
