@@ -132,7 +132,7 @@ from tensordist._hosts.torch_modules import mirror_submodules as _mirror_submodu
 from tensordist._kernels.native import backend
 from tensordist._modules.distribution_module import DistributionModule
 from tensordist._modules.policy_head import PolicyHead
-from tensordist._transforms import TensorTransform
+from tensordist._transforms import ConditionalTransform, TensorTransform
 from tensordist._wrappers import (
     Empirical,
     Independent,
@@ -170,6 +170,7 @@ __all__ = [
     "Chi2",
     "ClampedNormal",
     "ComposeTransform",
+    "ConditionalTransform",
     "ContinuousBernoulli",
     "CorrCholeskyTransform",
     "CumulativeDistributionTransform",

@@ -131,8 +131,15 @@ def test_a_shared_tensor_is_saved_and_a_module_is_refused(tmp_path):
 def test_weights_in_a_closure_are_not_silently_left_attached():
     layer = nn.Linear(3, 1)
     d = Regression(torch.randn(4, 3), lambda x: layer(x))
-    with pytest.raises(TypeError, match="closure"):
+    assert not d.detach().mean.requires_grad and d.mean.requires_grad
+    assert d.double().mean.dtype == torch.float64 and layer.weight.dtype == torch.float32
+    scope = {"layers": [layer]}
+    exec("def first(x): return layers[0](x)\ndef model(x): return [first(x) for _ in 'a'][0]", scope)
+    assert not Regression(d.features, scope["model"]).detach().mean.requires_grad
+    layer.__deepcopy__ = lambda memo: layer
+    with pytest.raises(TypeError, match="cannot detach"):
         d.detach()
+    del layer.__deepcopy__
     assert not Regression(d.features, layer.forward).detach().mean.requires_grad
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
-from types import FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -64,11 +63,12 @@ class Shared:
         for item in _contents(self.value, set()):
             if isinstance(item, Transform) and "_cached_x_y" in vars(item):
                 replacements[id(item._cached_x_y)] = (None, None)
-        copied = Shared(copy.deepcopy(self.value, replacements), self.origin)
         replaced = {id(old) for old, new in pairs if _traits(old) != _traits(new)}
+        _copy_functions(self.value, replaced, replacements)
+        copied = Shared(copy.deepcopy(self.value, replacements), self.origin)
         if any(id(tensor) in replaced for tensor in copied.tensors()):
             raise TypeError(
-                f"cannot detach or cast the tensors that {self!r} holds in a closure; "
+                f"cannot detach or cast the tensors that {self!r} holds, as a copy of it still has them; "
                 "make them attributes of an nn.Module"
             )
         return copied
@@ -113,7 +113,50 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, MethodType):
         return [value.__self__]
     if isinstance(value, FunctionType):
-        found = inspect.getclosurevars(value)
-        named = [x for x in found.globals.values() if isinstance(x, (Tensor, nn.Module))]
-        return [*found.nonlocals.values(), *named, *(value.__defaults__ or ())]
+        held = [x for cell in value.__closure__ or () for x in _in_cell(cell)]
+        return [*held, *_globals_of(value).values(), value.__defaults__, value.__kwdefaults__]
     return [item for name, item in getattr(value, "__dict__", {}).items() if name != "_cached_x_y"]
+
+
+def _in_cell(cell: CellType) -> list[Any]:
+    try:
+        return [cell.cell_contents]
+    except ValueError:  # The variable is not assigned yet.
+        return []
+
+
+def _names(code: CodeType) -> list[str]:
+    return [*code.co_names, *(name for x in code.co_consts if isinstance(x, CodeType) for name in _names(x))]
+
+
+def _globals_of(function: FunctionType) -> dict[str, Any]:
+    """The globals that it names and that may lead to weights: not the functions of other libraries."""
+    scope = function.__globals__
+    kinds = (Tensor, nn.Module, Transform, list, tuple, dict, functools.partial, MethodType)
+    return {
+        name: scope[name]
+        for name in _names(function.__code__)
+        if isinstance(scope.get(name), kinds) or getattr(scope.get(name), "__globals__", None) is scope
+    }
+
+
+def _copy_functions(value: Any, replaced: set[int], memo: dict[int, Any]) -> None:
+    """Give `memo` a copy of each function that can reach a replaced tensor, which `deepcopy` would share."""
+
+    def reaches(item: Any) -> bool:
+        return any(id(x) in replaced for x in _contents(item, set()))
+
+    def copied(item: Any) -> Any:
+        return copy.deepcopy(item, memo) if reaches(item) else item
+
+    functions = [x for x in _contents(value, set()) if isinstance(x, FunctionType) and reaches(x)]
+    for old in functions:  # All exist before any is filled, since they may refer to each other.
+        cells = tuple(CellType() for _ in old.__closure__ or ())
+        memo[id(old)] = FunctionType(old.__code__, dict(old.__globals__), old.__name__, None, cells)
+    for old in functions:
+        new = memo[id(old)]
+        for cell, source in zip(new.__closure__ or (), old.__closure__ or ()):
+            for item in _in_cell(source):
+                cell.cell_contents = copied(item)
+        new.__globals__.update({name: copied(item) for name, item in _globals_of(old).items()})
+        new.__defaults__, new.__kwdefaults__ = copied(old.__defaults__), copied(old.__kwdefaults__)

@@ -12,6 +12,7 @@ from tensordist._core import sum_last
 from tensordist._core.broadcasting import broadcast_pair
 from tensordist._core.declarations import Declaration
 from tensordist._core.shared import Shared
+from tensordist._transforms.conditional import made_from
 from tensordist._transforms.images import interval_image, reduced_dims
 from tensordist._transforms.tensor_transform import InverseTransform, TensorTransform, with_rows
 
@@ -30,6 +31,7 @@ class Step:
     is_affine = False
     is_injective = True
     is_monotone = False
+    needs_all_rows = False  # Whether an input must have the whole batch shape, and not just broadcast to it.
     is_verbatim = True  # Whether the user's object does just what a rebuilt one would.
 
     def __init__(self, transform: Any) -> None:
@@ -148,6 +150,17 @@ def as_step(transform: Any) -> Step:
 
 def steps_of(chain: Sequence[Transform]) -> list[Step]:
     return [step for transform in chain for step in as_step(transform).flattened()]
+
+
+def working_steps(chain: Sequence[Transform]) -> list[Step]:
+    """The steps, with each conditional one made, so that its network and its caches serve a whole call."""
+    steps = []
+    for step in steps_of(chain):
+        made = made_from(step.transform) if isinstance(step, Rows) else None
+        for inner in [step] if made is None else working_steps([made]):
+            inner.needs_all_rows = made is not None
+            steps.append(inner)
+    return steps
 
 
 def shape_after(chain: Sequence[Transform], shape: Size, backward: bool = False) -> Size:

@@ -147,7 +147,7 @@ class TransformedDistribution(TransformedState):
                     strays = strays.flatten(-dims).any(-1) if dims > 0 else strays
                     outside = strays if outside is None else outside | strays
                 y = pulled_inside(codomain, y)
-                if isinstance(codomain, (constraints.cat, constraints.stack)):
+                if step.needs_all_rows or isinstance(codomain, (constraints.cat, constraints.stack)):
                     # Pieces with and without tensors of their own must come out in one shape.
                     y = y.expand(torch.broadcast_shapes(y.shape, (*self._full_shape, *[1] * rank)))
             rank += domain.event_dim - codomain.event_dim

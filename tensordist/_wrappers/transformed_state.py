@@ -20,7 +20,8 @@ from tensordist._core.foreign import HoldsForeign
 from tensordist._core.padding import FIRST_ROW
 from tensordist._core.shared import Shared
 from tensordist._core.support import interior_point
-from tensordist._transforms.steps import Step, input_shapes, shape_after, steps_of
+from tensordist._transforms.conditional import with_event_dims
+from tensordist._transforms.steps import Step, input_shapes, shape_after, working_steps
 from tensordist._transforms.storage import (
     Values,
     are_verbatim,
@@ -57,7 +58,9 @@ class TransformedState(HoldsForeign):
         for transform in chain:
             if not isinstance(transform, Transform):
                 raise ValueError(f"{_NAME}: transforms must be Transforms, got a {type(transform).__name__}")
-        base, event_shape = _fitted(as_component(distribution, _NAME, "base_distribution"), chain)
+        base = as_component(distribution, _NAME, "base_distribution")
+        chain = with_event_dims(chain, len(base.event_shape))
+        base, event_shape = _fitted(base, chain)
         records, values = _recorded(base, chain)
         static = {"transforms": records, "event_shape": event_shape}
         for key, (value, _) in values.items():
@@ -127,7 +130,7 @@ class TransformedState(HoldsForeign):
         return chain
 
     def _steps(self) -> list[Step]:
-        return steps_of(self._chain())
+        return working_steps(self._chain())
 
     def _new(self, data: dict[str, Any], shape: Size) -> Self:
         new = super()._new(data, shape)
