@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from containers import needs_gradient
 from kl_registry.operand import Operand, simplified
 from kl_registry.rules import Rule, find_rule
 
@@ -99,7 +100,7 @@ def kl_divergence(p: Any, q: Any) -> Tensor:
     if dims:
         divergence = divergence.sum(-1 if dims == 1 else tuple(range(-dims, 0)))
     # Rounding can leave a sum of large terms just below zero. Its gradient is still the right one.
-    if divergence.requires_grad:
+    if needs_gradient(divergence):
         divergence = divergence - divergence.detach().clamp(max=0)
     else:
         divergence = divergence.relu()

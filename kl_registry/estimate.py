@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from containers import needs_gradient
 from kl_registry.compute import check_comparable
-from kl_registry.operand import Operand, simplified
+from kl_registry.operand import LOG_RATIO_CHECKS, Operand, simplified
 
 
 def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | None = None) -> Tensor:
     """The mean of `log p(x) - log q(x)` over samples from `p`. It is unbiased, so it can fall below zero.
 
     Its gradient is unbiased too: pathwise where `p` has `rsample`, and by the score function otherwise.
-    A sample outside the support of `q` makes it infinite.
+    A sample outside the support of `q` makes it infinite. Unlike sample spaces, such as counts and reals, are refused.
     """
     if isinstance(num_samples, bool) or not isinstance(num_samples, int) or num_samples < 1:
         raise ValueError(f"num_samples must be a positive integer, got {num_samples!r}")
@@ -33,7 +34,9 @@ def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | N
     samples = (p.rsample if pathwise else p.sample)((num_samples,), **options)
     log_p, log_q = p.log_prob(samples), q.log_prob(samples)
     log_ratio: Tensor = log_p - log_q
-    if not pathwise and log_p.requires_grad:
+    for check in LOG_RATIO_CHECKS:
+        log_ratio = check(p, q, samples, log_ratio)
+    if not pathwise and needs_gradient(log_p):
         log_ratio = log_ratio + _centred(log_ratio.detach()) * (log_p - log_p.detach())
     return log_ratio.mean(0)
 

@@ -50,6 +50,8 @@ class Operand:
 
 # Each gives an equal Operand for a foreign distribution, or None.
 CONVERTERS: list[Callable[[Any], Any]] = []
+# Each takes two distributions, samples of the first and their log ratios. It refuses, or gives the true ratios.
+LOG_RATIO_CHECKS: list[Callable[[Any, Any, Any, Any], Any]] = []
 
 
 def simplified(distribution: Any) -> Any:

@@ -77,3 +77,31 @@ def test_the_estimate_and_its_gradient_approach_the_exact_ones(build):
     assert torch.equal(state, torch.get_rng_state())
     with pytest.raises(ValueError, match="num_samples"):
         td.estimate_kl(q, q, 0)
+
+
+UNLIKE = {
+    "classes and bins": lambda: (td.Categorical(torch.ones(3)), td.TwoHot(torch.zeros(3))),
+    "other bins": lambda: (td.TwoHot(torch.zeros(3)), td.TwoHot(torch.zeros(5))),
+    "counts and reals": lambda: (td.Poisson(3.0), td.Normal(3.0, 1.0)),
+    "reals and counts": lambda: (td.Gamma(3.0, 1.0), torch.distributions.Poisson(3.0)),
+    "a point and reals": lambda: (td.Delta(0.0), td.Normal(0.0, 1.0)),
+    "a density and a loss": lambda: (td.Beta(2.0, 2.0), td.SoftBernoulli(0.5)),
+    "a simplex and a space": lambda: (
+        td.Dirichlet(torch.ones(2)),
+        td.Normal(torch.zeros(2), 1.0, event_dims=1),
+    ),
+    "parts": lambda: (td.Joint({"x": td.Poisson(3.0)}), td.Joint({"x": td.Normal(3.0, 1.0)})),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE)
+def test_the_estimate_refuses_unlike_sample_spaces(name):
+    with pytest.raises(ValueError, match=r"one sample space|same bins"):
+        td.estimate_kl(*UNLIKE[name](), 100)
+
+
+def test_the_estimate_sees_atoms():
+    clamped, bins = td.ClampedNormal(0.0, 1.0), td.TwoHot(torch.zeros(3))
+    assert td.estimate_kl(clamped, td.Normal(0.0, 1.0), 100) == torch.inf
+    assert td.estimate_kl(td.Uniform(-1.0, 1.0), clamped, 100).isfinite()
+    assert td.estimate_kl(clamped, clamped, 100) == td.estimate_kl(bins, bins, 100) == 0

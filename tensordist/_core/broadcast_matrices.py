@@ -8,7 +8,7 @@ import torch
 from torch import Size, Tensor
 from torch.compiler import is_compiling
 
-from containers import is_traced, unbroadcast
+from containers import in_forward_mode, is_traced, unbroadcast
 from tensordist._core.distribution import TensorDistribution
 
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
@@ -19,12 +19,8 @@ class _EvenShares(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, leaf: Tensor, shape: Size) -> Tensor:
-        ctx.shape, ctx.cut = leaf.shape, tuple(map(slice, shape))
-        return leaf[ctx.cut].clone()
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
-        return tangent[ctx.cut].clone()
+        ctx.shape = leaf.shape
+        return leaf[tuple(map(slice, shape))].clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -70,10 +66,6 @@ class _RowGradients(torch.autograd.Function):
         ctx.recipe = recipe
         ctx.save_for_backward(*leaves)
         return result.detach()
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *unused: Any) -> Tensor:
-        return tangent
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -125,7 +117,8 @@ def once_per_matrix(formula: Formula) -> Formula:
         return on_distinct_rows(*operands)
 
     def on_distinct_rows(*operands: Any) -> Tensor:
-        if is_traced() and not is_compiling():  # A tensor does not say whether its rows need gradients.
+        # A tensor does not say whether its rows need gradients.
+        if (is_traced() or in_forward_mode()) and not is_compiling():
             return formula(*operands)
         bypassed: list[Tensor] = []
         result = formula(

@@ -10,7 +10,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
-from containers import MismatchError, as_view_of, is_ours, is_readable
+from containers import MismatchError, as_view_of, in_forward_mode, is_ours, is_readable
 from kl_registry import Operand, kl_divergence
 from tensordist._core import crps, expectations, intervals, moments, quantiles, tails, validation
 from tensordist._core.clamping import clamp_inside
@@ -105,6 +105,7 @@ class TensorDistribution(_Base, Operand, Distribution):
     _takes_indices: ClassVar[bool] = False
     _always_has_entropy: ClassVar[bool] = True
     _has_density: ClassVar[bool] = True
+    _interpolates: ClassVar[bool] = False
     _is_location_scale: ClassVar[bool] = True
     _is_symmetric: ClassVar[bool] = False
     _torch_class: ClassVar[Any] = None
@@ -207,8 +208,9 @@ class TensorDistribution(_Base, Operand, Distribution):
 
     def sample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Samples of shape `sample_shape + batch_shape + event_shape`, without gradients."""
+        fixed = self.detach() if in_forward_mode() else self
         with torch.no_grad():
-            return support_point(self, "_sample", self._extended(sample_shape), generator)
+            return support_point(fixed, "_sample", self._extended(sample_shape), generator)
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Samples that are differentiable in the parameters."""

@@ -9,7 +9,16 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from tensordist._core.support import bounds, innermost, interior_point, is_integer_range, is_real, satisfies
+from containers import needs_gradient
+from tensordist._core.support import (
+    NEAR_MISS,
+    bounds,
+    innermost,
+    interior_point,
+    is_integer_range,
+    is_real,
+    satisfies,
+)
 from tensordist._kernels.precision import HALF, working_dtype
 
 
@@ -113,7 +122,7 @@ def log_prob_anywhere(d: Any, value: Tensor) -> Tensor:
         return d._log_prob(value)  # type: ignore[no-any-return]
     if is_integer_range(support):
         return _log_prob_of_counts(d, value, *bounds(support))
-    rank, inside = support.event_dim, satisfies(support, value)
+    rank, inside = support.event_dim, satisfies(support, value, NEAR_MISS)
     spread = inside.reshape(inside.shape + (1,) * rank) if rank else inside
     log_probs = d._log_prob(torch.where(spread, value, interior_point(support, value)))
     return torch.where(inside, log_probs, sum_last(log_prob_outside(value), rank))
@@ -128,13 +137,14 @@ def own_log_prob(d: Any, value: Tensor) -> Tensor:
 
 
 def _log_prob_of_counts(d: Any, value: Tensor, lower: Any, upper: Any) -> Tensor:
-    plain = value.detach() if value.requires_grad else value
+    is_live = needs_gradient(value)
+    plain = value.detach() if is_live else value
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
         nearest = plain.clamp(min=lower).clamp(max=upper).detach().floor()
     else:
         nearest = plain.clamp(lower, min(upper, torch.finfo(value.dtype).max)).floor_()
     is_count = plain == nearest
-    log_probs: Tensor = d._log_prob(torch.where(is_count, value, nearest) if value.requires_grad else nearest)
+    log_probs: Tensor = d._log_prob(torch.where(is_count, value, nearest) if is_live else nearest)
     return log_probs + is_count.log()
 
 

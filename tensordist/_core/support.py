@@ -13,6 +13,8 @@ from torch.distributions import biject_to, constraints, transform_to
 from tensordist._kernels.checks import INTERVALS
 from tensordist._kernels.precision import HALF
 
+# With validation off, a value may miss an equation of its support by this, as after smoothing or a finite difference.
+NEAR_MISS = 5e-3
 _MATRICES = ("_LowerCholesky", "_CorrCholesky", "_PositiveDefinite", "_PositiveSemidefinite")
 
 
@@ -77,19 +79,19 @@ def _gap_to_simplex(value: Tensor) -> tuple[Tensor, float]:
 
 
 def is_off_simplex(value: Tensor) -> Tensor:
-    """False at NaN, so that a fault upstream shows in a log-probability."""
+    """By more than a `NEAR_MISS`. False at NaN, so that a fault upstream shows in a log-probability."""
     gap, slack = _gap_to_simplex(value.detach())
-    return (gap >= slack) | (value.amin(-1) < 0)
+    return (gap >= slack + NEAR_MISS) | (value.amin(-1) < 0)
 
 
-def satisfies(constraint: Any, value: Tensor) -> Tensor:
-    """`constraint.check(value)`, allowing for the rounding of the value's dtype."""
+def satisfies(constraint: Any, value: Tensor, miss: float = 0.0) -> Tensor:
+    """`constraint.check(value)`, allowing for the rounding of the value's dtype, and sums that `miss` 1."""
     if isinstance(constraint, constraints.independent):
-        dims, inner = constraint.reinterpreted_batch_ndims, satisfies(constraint.base_constraint, value)
+        dims, inner = constraint.reinterpreted_batch_ndims, satisfies(constraint.base_constraint, value, miss)
         return inner.flatten(-dims).all(-1) if dims else inner
     if isinstance(constraint, type(constraints.simplex)) and value.is_floating_point():
         gap, slack = _gap_to_simplex(value.detach())
-        return (value >= 0).all(-1) & (gap < slack)
+        return (value >= 0).all(-1) & (gap < slack + miss)
     if value.dtype in HALF and type(constraint).__name__.startswith("_Positive"):
         value = value.float()
     rows = value.shape[: value.ndim - constraint.event_dim]
@@ -97,7 +99,7 @@ def satisfies(constraint: Any, value: Tensor) -> Tensor:
         return value.new_ones(rows, dtype=torch.bool)
     if isinstance(constraint, type(constraints.corr_cholesky)) and value.is_floating_point():
         # Importing Pyro replaces torch's check with one that allows 1e-4 whatever the dtype.
-        slack = 10 * torch.finfo(value.dtype).eps * value.shape[-1]
+        slack = 10 * torch.finfo(value.dtype).eps * value.shape[-1] + miss
         unit_rows = (torch.linalg.vector_norm(value.detach(), dim=-1) - 1).abs() <= slack
         return constraints.lower_cholesky.check(value) & unit_rows.all(-1)  # type: ignore[no-any-return]
     return constraint.check(value)  # type: ignore[no-any-return]

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensordist._core.evaluation import operands
+from containers import needs_gradient
+from tensordist._core.evaluation import log_prob_anywhere, operands
 from tensordist._core.support import bounds, interior_point
 from tensordist._kernels.count_quantiles import rounded_cdf
-from tensordist._kernels.elementary import log1mexp, log_of_tail, safe_log
+from tensordist._kernels.elementary import log1mexp, log_of_tail, one_minus_exp, safe_log
 from tensordist._kernels.precision import in_float64
+from tensordist._kernels.row_chunks import may_occur
 
 # The value of each tail function below the support and above it.
 LIMITS = {
@@ -75,7 +77,7 @@ def derived_tail(d: Any, name: str, value: Tensor) -> Tensor:
         if f"log_{plain}" in written:
             return at(f"log_{plain}").exp()
         if f"log_{opposite}" in written:
-            return -torch.expm1(at(f"log_{opposite}"))
+            return one_minus_exp(at(f"log_{opposite}"))
         if opposite in written:
             return 1 - at(opposite)
         raise d._lacks("cdf", "the share of samples at or below the value")
@@ -87,6 +89,17 @@ def derived_tail(d: Any, name: str, value: Tensor) -> Tensor:
 @in_float64
 def _from_log_tail(d: Any, value: Tensor, *, name: str, dtype: torch.dtype) -> Tensor:
     log_tail: Tensor = d._log_tail(value, upper=name.endswith("survival"))
-    if name == "cdf" and d._support.is_discrete:
-        return rounded_cdf(log_tail, dtype)
-    return log_tail if name.startswith("log_") else log_tail.exp()
+    tail = log_tail if name.startswith("log_") else log_tail.exp()
+    if not d._support.is_discrete:
+        return tail
+    if name == "cdf":
+        tail = rounded_cdf(log_tail, dtype)
+    if not needs_gradient(log_tail) or not may_occur(is_flat := (log_tail == 0) | (log_tail == -math.inf)):
+        return tail
+    # A parameter at its end, such as a rate of 0, puts all the mass on one count. The tails move as that does.
+    below, above = (log_prob_anywhere(d, count) for count in (value, value + 1))
+    is_certain = is_flat & ((below == 0) | (above == 0))
+    below, above = (torch.where(x == 0, x, 0.0) for x in (below, above))
+    own, other = (above, below) if name.endswith("survival") else (below, above)
+    change = own if name.startswith("log_") else own.expm1() - other.expm1()
+    return torch.where(is_certain, tail.detach() + change, tail)

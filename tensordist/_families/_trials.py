@@ -8,9 +8,10 @@ from torch import Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
+from containers import needs_gradient
 from tensordist._core import TensorDistribution, parameter
 from tensordist._kernels.elementary import safe_log
-from tensordist._kernels.log_probabilities import log_complement, outcome_divergence
+from tensordist._kernels.log_probabilities import log_complement, outcome_divergence, with_infinite_slope
 
 # As in torch's binary cross-entropy, which stops its logarithms here.
 _CERTAIN_LOGIT = 100.0
@@ -43,13 +44,13 @@ class Trials(TensorDistribution):
     def _success(self) -> Tensor:
         given, is_logit = self._given()
         # The gradient of a plain sigmoid is 0 as soon as its value rounds to 1.
-        return (logsigmoid(given).exp() if given.requires_grad else given.sigmoid()) if is_logit else given
+        return (logsigmoid(given).exp() if needs_gradient(given) else given.sigmoid()) if is_logit else given
 
     def _failure(self) -> Tensor:
         given, is_logit = self._given()
         if not is_logit:
             return 1 - given
-        return logsigmoid(-given).exp() if given.requires_grad else (-given).sigmoid()
+        return logsigmoid(-given).exp() if needs_gradient(given) else (-given).sigmoid()
 
     def _log_success(self) -> Tensor:
         given, is_logit = self._given()
@@ -70,6 +71,13 @@ class Trials(TensorDistribution):
     def _trial_stddev(self) -> Tensor:
         """From the logs, since a square root has no finite gradient at a certain outcome."""
         return (0.5 * (self._log_success() + self._log_failure())).exp()
+
+    def _with_infinite_slopes(self, log_probs: Tensor) -> Tensor:
+        """For outcomes that a probability of 0 or 1 rules out."""
+        given, is_logit = self._given()
+        if is_logit or not needs_gradient(given):
+            return log_probs
+        return with_infinite_slope(log_probs, torch.minimum(given, 1 - given))
 
     def _flat(self, steps: Tensor) -> Tensor:
         """Give a step function of the parameters its gradient of zero, so that `backward` accepts it."""

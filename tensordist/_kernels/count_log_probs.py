@@ -8,7 +8,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh, logsigmoid
+from torch.nn.functional import logsigmoid
 
 from containers import needs_gradient
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant, safe_log
@@ -44,9 +44,8 @@ def _factorial_rest(count: Tensor) -> Tensor:
 def poisson_log_prob(rate: Tensor, value: Tensor) -> Tensor:
     count = value.double()
     ratio = rate.double() / (count + ONE.like(count))
-    # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
-    inner = hardtanh(ratio, 0.0, _LARGEST)
-    terms = weighted_log(count, (ONE.like(count) - inner).add_(inner.log())).sub_(ratio)
+    inner = ratio.clamp_max(_LARGEST)
+    terms = weighted_log(count, (ONE.like(count) - inner).add_(safe_log(inner))).sub_(ratio)
     return terms.type_as(value).add_(_factorial_rest(value))
 
 

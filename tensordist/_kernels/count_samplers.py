@@ -13,12 +13,14 @@ define_elementwise("binomial", lambda _, total, prob: torch.binomial(total, prob
 
 
 def sample_binomial(total: Tensor, prob: Tensor, generator: Generator | None) -> Tensor:
-    """For two tensors of one shape and dtype."""
+    """For two tensors of one shape and dtype. It is NaN where either is not finite: torch's would never return."""
+    zero_or_nan = (total + prob).mul_(0)
+    total, prob = total.nan_to_num(0.0, 0.0, 0.0), prob.nan_to_num(0.0)
     if total.is_meta or (generator is None and is_traced()):
         # A compiler merges calls that have the same arguments, so each gets a random one of its own.
         token = torch.rand((), device=total.device)
-        return torch.ops.tensordist.binomial(token, total, prob)  # type: ignore[no-any-return]
-    return torch.binomial(total, prob, generator)
+        return torch.ops.tensordist.binomial(token, total, prob) + zero_or_nan  # type: ignore[no-any-return]
+    return torch.binomial(total, prob, generator) + zero_or_nan
 
 
 def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:

@@ -10,8 +10,10 @@ from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.log_probabilities import outcome_entropy
 from tensordist._kernels.quadrature import gauss_legendre
+from tensordist._kernels.row_chunks import may_occur
 
 _HEAD = 96
+FEW_TRIALS = 64
 _PANEL_ORDER = 40
 # Gregory's rule: a sum from some point on is the integral plus these multiples of the differences there.
 # fmt: off
@@ -28,12 +30,15 @@ _HEAD_WEIGHTS = (1.0,) * _HEAD + tuple(
 _NEARLY_NORMAL = 1e5
 
 
-def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
+def count_rule(
+    mean: Tensor, dispersion: Tensor | float = 1.0, last: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Nodes and weights, along a new last dimension, that sum a distribution's masses times a smooth function.
 
     The first counts are taken one by one. Past them the masses vary slowly, so their sum is an integral,
     taken in log(count) because it may span many decades. The variance is at most `mean * dispersion`, and a
     binomial distribution must count its rarer outcome, to keep its upper end away from the integral.
+    `last` is that end.
     """
     mean = mean.detach()
     dispersion = dispersion.detach() if isinstance(dispersion, Tensor) else torch.full_like(mean, dispersion)
@@ -41,6 +46,8 @@ def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, 
     depth = 36 * dispersion / mean.clamp(min=1)
     spread = (2 * depth).sqrt() + depth
     start, end = (mean * torch.exp(-spread)).clamp(min=_HEAD), mean + spread * mean.clamp(min=1)
+    if (counts := _counts_up_to(end if last is None else torch.minimum(end, last.detach()))) is not None:
+        return counts, torch.ones_like(counts)
     span = torch.log1p(((end - start) / start).clamp(0, 1e290)).unsqueeze(-1)
     # The masses are cut off within the last few units of log(count), which get a panel to themselves.
     upper = (span / 2).clamp(max=6)
@@ -54,6 +61,32 @@ def count_rule(mean: Tensor, dispersion: Tensor | float = 1.0) -> tuple[Tensor, 
         torch.cat((head.expand(*start.shape, -1), nodes), -1),
         torch.cat((head_weights.expand(*start.shape, -1), weights), -1),
     )
+
+
+def _counts_up_to(ends: Tensor) -> Tensor | None:
+    """The counts from 0 to the highest end, if that is seen to lie among the first."""
+    if not ends.numel() or may_occur(~((ends >= 0) & (ends < _HEAD))):
+        return None
+    return torch.arange(int(ends.max()) + 2, dtype=ends.dtype, device=ends.device)
+
+
+def few_trials_entropy(total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:
+    """A binomial entropy by the textbook sum, in which little cancels up to `FEW_TRIALS`."""
+    counts = _counts_up_to(total)
+    if counts is None:
+        counts = torch.arange(FEW_TRIALS + 1, dtype=total.dtype, device=total.device)
+    factorials, totals = (counts + 1).lgamma(), counts.unsqueeze(-1)
+    # For each total, and count. Past the total, lgamma is at a pole, and so the mass is 0.
+    log_choices = factorials.unsqueeze(-1) - factorials - (totals - counts + 1).lgamma()
+
+    def mean_log_choices(total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:
+        own = log_choices[total.long()]
+        log_odds = (log_rare.clamp(min=-1e4) - log_common).unsqueeze(-1)
+        masses = (own + torch.addcmul((total * log_common).unsqueeze(-1), counts, log_odds)).exp()
+        return (masses * own.clamp(min=0)).sum(-1)
+
+    of_one = outcome_entropy(log_rare) + outcome_entropy(log_common)
+    return total * of_one - in_chunks(mean_log_choices, total, log_rare, log_common)
 
 
 Masses = Callable[..., tuple[Tensor, Tensor]]

@@ -6,6 +6,7 @@ sum of the squared Mahalanobis lengths of rows of shape (..., k, n).
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tensordist._kernels.linalg import (
     cholesky,
@@ -16,6 +17,9 @@ from tensordist._kernels.linalg import (
     solve_rows,
     sum_of_squares,
 )
+from tensordist._kernels.row_chunks import may_occur
+
+_DWARFS = 1e4
 
 
 def _log_diagonal(matrix: Tensor) -> Tensor:
@@ -79,45 +83,85 @@ class LowRank:
 
     Woodbury's identity gives it as a difference, which loses its digits when the variances are small. Float32
     rows borrow those of float64, and float64 rows sum the squares of the residual instead.
+
+    A few rows of A that dwarf the rest would swamp them in `A.mT @ A`, though the covariance itself is harmless.
+    Their variances are raised, and taken back by a second update, which adds `_extra.mT @ _extra` to the precision.
     """
 
     def __init__(self, factor: Tensor, variances: Tensor) -> None:
         self.factor, self.variances = factor, variances
+        self._raised, self._extra, self._half_log_shrinkage = variances, None, None
+        squares = factor.detach().square().sum(-1)
+        if not may_occur(squares > _DWARFS * variances):
+            self._factorise()
+            return
+        rank = min(factor.shape[-2:])
+        ratios, order = pad(squares / variances.detach(), (0, 1)).topk(rank + 1)
+        is_highest = order[..., :rank, None] == torch.arange(squares.shape[-1], device=order.device)
+        floors = (squares / (_DWARFS * ratios[..., rank:].clamp(min=1))).nan_to_num(0.0, 0.0)
+        lifts = (floors - variances.detach()).clamp(min=0) * is_highest.any(-2)
+        self._raised = variances + lifts
+        self._factorise()
+        lifts = (self._raised.double() - variances.double()).detach()
+        residual, weights = self._residual(is_highest * (lifts.sqrt() * self._inverse_scale).unsqueeze(-2))
+        overlap = residual @ residual.mT + weights @ weights.mT
+        tril = cholesky(identity_like(overlap) - overlap)
+        self._half_log_shrinkage = _log_diagonal(tril).sum(-1)
+        self._extra = invert_tril(tril) @ residual * self._inverse_scale.unsqueeze(-2)
+
+    def _factorise(self) -> None:
         # In float32, I + A.mT @ A loses its I, and is singular if the factor's columns are dependent.
-        self._inverse_scale = variances.rsqrt()
-        self._scaled = (factor * self._inverse_scale.unsqueeze(-1)).double()
+        self._inverse_scale = self._raised.rsqrt()
+        self._scaled = (self.factor * self._inverse_scale.unsqueeze(-1)).double()
         gram = self._scaled.mT @ self._scaled
         self._capacitance_tril = cholesky(gram + identity_like(gram))
 
     def half_log_det(self) -> Tensor:
-        of_capacitance = _log_diagonal(self._capacitance_tril).sum(-1).to(self.factor.dtype)
-        return torch.add(of_capacitance, self.variances.log().sum(-1), alpha=0.5)
+        of_updates = _log_diagonal(self._capacitance_tril).sum(-1)
+        if self._half_log_shrinkage is not None:
+            of_updates = of_updates + self._half_log_shrinkage
+        return torch.add(of_updates.to(self.factor.dtype), self._raised.log().sum(-1), alpha=0.5)
 
-    def basis(self) -> tuple[Tensor, Tensor]:
+    def _basis(self) -> tuple[Tensor, Tensor]:
         """The upper and lower blocks of an orthonormal basis for the columns of [A; I], in float64."""
         lower = invert_tril(self._capacitance_tril).mT
         return self._scaled @ lower, lower
 
     def distance(self, rows: Tensor) -> Tensor:
-        rows = rows * self._inverse_scale.unsqueeze(-2)
+        scaled = (rows * self._inverse_scale.unsqueeze(-2)).double()
         if rows.dtype is torch.float32:
-            rows = rows.double()
-            explained = solve_rows(self._capacitance_tril, multiply_rows(self._scaled.mT, rows))
-            return (sum_of_squares(rows) - sum_of_squares(explained)).float()
-        return self._unexplained(rows).sum(-1)
+            explained = solve_rows(self._capacitance_tril, multiply_rows(self._scaled.mT, scaled))
+            distance = sum_of_squares(scaled) - sum_of_squares(explained)
+        else:
+            distance = self._unexplained(scaled).sum(-1)
+        if self._extra is not None:
+            distance = distance + sum_of_squares(multiply_rows(self._extra, rows.double()))
+        return distance.to(rows.dtype)
+
+    def _residual(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The upper and lower blocks of what is left of [rows; 0]."""
+        upper, lower = self._basis()
+        weights = multiply_rows(upper.mT, rows)
+        return rows - multiply_rows(upper, weights), multiply_rows(lower, weights)
 
     def _unexplained(self, rows: Tensor) -> Tensor:
-        upper, lower = self.basis()
-        weights = multiply_rows(upper.mT, rows)
-        residual = rows - multiply_rows(upper, weights)
-        return residual.square().sum(-1) + multiply_rows(lower, weights).square().sum(-1)
+        upper, lower = self._residual(rows)
+        return upper.square().sum(-1) + lower.square().sum(-1)
 
     def precisions(self) -> Tensor:
-        leverages = self.basis()[0].square().sum(-1)
+        leverages = self._basis()[0].square().sum(-1)
         # They sum to less than the rank, so no more than that many are too near 1 to subtract from it.
         highest = leverages.topk(min(self.factor.shape[-2:])).indices
         axes = highest.unsqueeze(-1) == torch.arange(leverages.shape[-1], device=highest.device)
-        return (1 - leverages).scatter(-1, highest, self._unexplained(axes.double())) / self.variances
+        precisions = (1 - leverages).scatter(-1, highest, self._unexplained(axes.double())) / self._raised
+        return precisions if self._extra is None else precisions + self._extra.square().sum(-2)
+
+    def precision_matrix(self) -> Tensor:
+        explained = self._basis()[0] * self._inverse_scale.unsqueeze(-1)
+        matrix = -explained @ explained.mT
+        if self._extra is not None:
+            matrix = matrix + self._extra.mT @ self._extra
+        return matrix.diagonal_scatter(self.precisions(), 0, -2, -1)
 
 
 Covariance = Dense | Precision | Diagonal | LowRank

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from containers import needs_gradient
+from containers import in_forward_mode, needs_gradient
 
 EULER_GAMMA = 0.5772156649015329
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -45,10 +45,41 @@ def log1mexp(x: Tensor) -> Tensor:
     return safe_log(complement) + ((1 - complement) - x.exp())
 
 
+def one_minus_exp(x: Tensor) -> Tensor:
+    """1 - exp(x) for x <= 0. torch takes the slope of expm1 from its result, and so loses it once that nears -1."""
+    complement = -torch.expm1(x)
+    return straight_through(complement, -x.exp()) if needs_gradient(x) else complement
+
+
 def log_of_tail(tail: Tensor, other_tail: Tensor) -> Tensor:
     """The log of a probability, given its complement too: near 1, only the complement has the digits."""
     small = tail < 0.5
     return torch.where(small, safe_log(tail), torch.log1p(-other_tail.masked_fill(small, 0)))
+
+
+def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    """`torch.logaddexp`, whose own second derivative is NaN once the two are far apart. One must be finite."""
+    is_first = a > b
+    high, low = torch.where(is_first, a, b), torch.where(is_first, b, a)
+    return high + (low - high).exp().log1p()
+
+
+def log_cumsum_exp(terms: Tensor) -> Tensor:
+    """`logcumsumexp` of finite terms along the last dimension. torch's own loses the tangents of small sums."""
+    if not in_forward_mode():
+        return terms.logcumsumexp(-1)
+    for step in (2**power for power in range((terms.shape[-1] - 1).bit_length())):
+        terms = torch.cat([terms[..., :step], log_add_exp(terms[..., step:], terms[..., :-step])], -1)
+    return terms
+
+
+def in_units(offset: Tensor, scale: Tensor) -> Tensor:
+    """`offset / scale`. Far out, torch's gradient multiplies a density of 0 by an infinite `offset / scale**2`."""
+    if not needs_gradient(scale):
+        return offset / scale
+    fixed = scale.detach()
+    quotient = offset / fixed
+    return torch.addcmul(quotient, quotient.nan_to_num(), fixed / scale - 1)
 
 
 def least_positive(like: Tensor) -> float:

@@ -68,9 +68,8 @@ def damped_reciprocal_integral(decay: Tensor, offset: Tensor, slope: Tensor, gro
     decay, offset, slope, growth = (
         x[..., None] for x in torch.broadcast_tensors(decay, offset, slope, growth)
     )
-    with torch.no_grad():
-        rate = growth.clamp(min=1e-30)
-        knee = torch.minimum(torch.log1p(rate * offset / slope) / rate, 40 / decay.clamp(min=1e-30))
+    rate = growth.clamp(min=1e-30)
+    knee = torch.minimum(torch.log1p(rate * offset / slope) / rate, 40 / decay.clamp(min=1e-30)).detach()
     nodes, _, weights = tanh_sinh(161, knee, reach=3.4)
     t = torch.cat((knee * nodes, knee + 40 * nodes), -1)
     weights = torch.cat((knee * weights, 40 * weights.expand_as(knee * weights)), -1)

@@ -3,14 +3,29 @@
 import torch
 from torch import Generator, Size, Tensor
 
+from containers import needs_gradient
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import ONE, capped_exp, least_positive
+from tensordist._kernels.implicit import is_recorded
 from tensordist._kernels.native import native
+from tensordist._kernels.pathwise import (
+    follow_beta_logit,
+    follow_dirichlet_logs,
+    follow_gamma,
+    follow_log_gamma,
+)
 from tensordist._kernels.precision import uses_float64
 
 
+def standard_gamma(concentration: Tensor, generator: Generator | None = None) -> Tensor:
+    """torch's sampler of Gamma(concentration, 1), with forward mode and higher derivatives."""
+    if not needs_gradient(concentration) or is_recorded():
+        return torch._standard_gamma(concentration, generator)
+    return follow_gamma(concentration, torch._standard_gamma(concentration.detach(), generator))
+
+
 def _sample_base_and_uniform(concentration: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-    base = torch._standard_gamma(concentration + ONE.like(concentration), generator)
+    base = standard_gamma(concentration + ONE.like(concentration), generator)
     uniform, least = torch.empty_like(base), torch.finfo(base.dtype).eps / 4
     if generator is None:  # The overload with a generator does not compile with symbolic sizes.
         uniform.uniform_(least, 1)
@@ -32,18 +47,33 @@ def sample_gamma_factors(concentration: Tensor, generator: Generator | None = No
 
 def sample_log_gamma(concentration: Tensor, generator: Generator | None = None) -> Tensor:
     """Sample the log of a Gamma(concentration, 1) variable for each element (float32 or float64)."""
-    base, log_shrink = sample_gamma_factors(concentration, generator)
+    return follow_log_gamma(concentration, _fixed_log_gamma(concentration, generator))
+
+
+def _fixed_log_gamma(concentration: Tensor, generator: Generator | None) -> Tensor:
+    base, log_shrink = sample_gamma_factors(concentration.detach(), generator)
     return log_shrink.add_(base.log())
 
 
 def sample_beta_logit(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
-    above, below = sample_log_gamma(torch.stack((a.expand(shape), b.expand(shape))), generator).unbind()
-    return above - below
+    a, b = a.expand(shape), b.expand(shape)
+    above, below = _fixed_log_gamma(torch.stack((a.detach(), b.detach())), generator).unbind()
+    return follow_beta_logit(a, b, above - below)
 
 
 @uses_float64
 def sample_beta(a: Tensor, b: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     return sample_beta_logit(a.double(), b.double(), shape, generator).sigmoid().type_as(a)
+
+
+def sample_dirichlet_factors(concentration: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    """`base` and `uniform` for `dirichlet_shares`. All the gradient goes through `base`."""
+    fixed = concentration.detach()
+    base, uniform = _sample_base_and_uniform(fixed, generator)
+    if not needs_gradient(concentration):
+        return base, uniform
+    logs = torch.addcdiv(base.log(), uniform.log(), fixed)
+    return base * (follow_dirichlet_logs(concentration, logs) - logs).exp(), uniform
 
 
 @native
@@ -58,15 +88,14 @@ def dirichlet_shares(concentration: Tensor, base: Tensor, uniform: Tensor, least
 def sample_dirichlet(concentration: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     wide = concentration.double()
     wide = wide if len(shape) == wide.ndim - 1 else wide.expand(shape + wide.shape[-1:])
-    return dirichlet_shares(
-        concentration, *_sample_base_and_uniform(wide, generator), least_positive(concentration)
-    )
+    factors = sample_dirichlet_factors(wide, generator)
+    return dirichlet_shares(concentration.detach(), *factors, least_positive(concentration))
 
 
 @uses_float64
 def sample_gamma(concentration: Tensor, rate: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     # In float32 the samples would pile up on the least float before a small rate has scaled them.
-    return (torch._standard_gamma(concentration.double().expand(shape), generator) / rate).type_as(rate)
+    return (standard_gamma(concentration.double().expand(shape), generator) / rate).type_as(rate)
 
 
 @uses_float64
@@ -75,14 +104,14 @@ def sample_inverse_gamma(
 ) -> Tensor:
     a = concentration.double().expand(shape)
     if rate.dtype is torch.float32:  # The sample has overflowed long before a float64 gamma underflows.
-        return (rate / torch._standard_gamma(a, generator).clamp_min(1e-100)).float()
+        return (rate / standard_gamma(a, generator).clamp_min(1e-100)).float()
     return capped_exp(compact(rate).log() - sample_log_gamma(a, generator))
 
 
 @uses_float64
 def sample_fisher(df1: Tensor, df2: Tensor, shape: Size, generator: Generator | None) -> Tensor:
     a, b = df1.double() * 0.5, df2.double() * 0.5
-    return capped_exp(sample_beta_logit(a, b, shape, generator).add_((b / a).log_()), df1.dtype).type_as(df1)
+    return capped_exp(sample_beta_logit(a, b, shape, generator) + (b / a).log_(), df1.dtype).type_as(df1)
 
 
 @uses_float64
@@ -90,7 +119,7 @@ def sample_student_t(half_df: Tensor, scale: Tensor, noise: Tensor, generator: G
     """Centred samples, from standard normal `noise`."""
     h = half_df.double()
     if noise.dtype is torch.float32:  # The sample has overflowed long before a float64 gamma underflows.
-        stretch = (torch._standard_gamma(h.expand(noise.shape), generator) / h).clamp_min(1e-200).rsqrt_()
+        stretch = (standard_gamma(h.expand(noise.shape), generator) / h).clamp_min(1e-200).rsqrt_()
         return (stretch * noise * scale).float()
     log_precision = sample_log_gamma(h.expand(noise.shape), generator) - h.log()
     return noise.sign() * capped_exp(torch.add(scale.log(), log_precision, alpha=-0.5) + noise.abs().log())

@@ -171,3 +171,16 @@ def beta_logit_at_logit(a: Tensor, b: Tensor, logit: Tensor) -> Tensor:
 
 def _log_smaller_tail(logit: Tensor) -> Tensor:
     return torch.nn.functional.logsigmoid(torch.where(logit > 0, -logit, logit))
+
+
+def gamma_quantile_derivative(a: Tensor, x: Tensor, order: int) -> Tensor:
+    """The derivative of that order, in `a`, of the quantile that is at x. Float64, of one shape."""
+    with torch.enable_grad():
+        moved, upper, t = a.detach().requires_grad_(), (x > a).to(a.dtype), log_ratio(x, a)
+        start = _gamma_tail(a, upper, t)
+        for _ in range(order):  # Each step back to the same level makes one more derivative right.
+            t = t - (_gamma_tail(moved, upper, t).log_mass - start.log_mass) / start.slope
+        derivative = moved * t.exp()
+        for _ in range(order):
+            (derivative,) = torch.autograd.grad(derivative.sum(), moved, create_graph=True)
+    return derivative.detach()

@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from containers import is_traced, needs_gradient, unbroadcast
+from containers import in_forward_mode, is_traced, needs_gradient, unbroadcast
 
 
 def diagonal(matrix: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class _SharedCholesky(torch.autograd.Function):
 def cholesky(matrix: Tensor, from_last: bool = False) -> Tensor:
     """The lower factor, with a NaN diagonal if there is none. `from_last` reverses the coordinates."""
     if (
-        not is_traced()
+        not (is_traced() or in_forward_mode())
         and matrix.requires_grad
         and torch.is_grad_enabled()
         and unbroadcast(matrix, 2) is not matrix
@@ -101,13 +101,19 @@ def sum_of_squares(matrix: Tensor) -> Tensor:
     return (matrix * matrix).sum((-2, -1))
 
 
-def factor_if_definite(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether a matrix is symmetric and positive definite, and its factor, which is I where it is not."""
-    plain = matrix.detach()
-    tril, failure = torch.linalg.cholesky_ex(plain)
-    # The tolerance of `constraints.symmetric`, whose own check reads values on the host.
-    is_symmetric = ((plain - plain.mT).abs() - 1e-5 * plain.abs()).amax((-2, -1)) <= 1e-6
-    inside = is_symmetric & (failure == 0)
+def factor_if_definite(matrix: Tensor, miss: float) -> tuple[Tensor, Tensor]:
+    """Whether a matrix is positive definite, and its factor, which is I where it is not.
+
+    It may `miss` symmetry by that share of its scale. Both triangles count, as they do in the factor's gradient.
+    """
+    skew = matrix.mT - matrix
+    matrix = torch.add(matrix, skew, alpha=0.5)
+    tril, failure = torch.linalg.cholesky_ex(matrix.detach())
+    scales = diagonal(matrix.detach()).sqrt()
+    is_symmetric = (skew.detach().abs() <= miss * scales.unsqueeze(-1) * scales.unsqueeze(-2) + 1e-6).flatten(
+        -2
+    )
+    inside = is_symmetric.all(-1) & (failure == 0)
     if needs_gradient(matrix):  # A failed factorisation would send NaN backwards.
         return inside, cholesky(torch.where(inside[..., None, None], matrix, identity_like(matrix)))
     return inside, torch.where(inside[..., None, None], tril, identity_like(matrix))

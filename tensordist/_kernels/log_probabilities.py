@@ -7,6 +7,7 @@ from torch import Tensor
 
 from containers import needs_gradient
 from tensordist._kernels.elementary import Constant
+from tensordist._kernels.row_chunks import may_occur
 
 _MINUS_INFINITY = Constant(-math.inf)
 
@@ -26,10 +27,22 @@ def log_power_of_zero(exponent: Tensor) -> Tensor:
 
 def weighted_log(weight: Tensor, log_prob: Tensor) -> Tensor:
     """`weight * log_prob` for weights >= 0, which is 0 where an impossible outcome has no weight."""
-    if not weight.requires_grad:
+    if not needs_gradient(weight):
         return weight * torch.maximum(log_prob, log_power_of_zero(weight))
     impossible = log_prob == -math.inf
     return (weight * log_prob.masked_fill(impossible, 0)).masked_fill(impossible & (weight > 0), -math.inf)
+
+
+def with_infinite_slope(log_probs: Tensor, factor: Tensor) -> Tensor:
+    """`log_probs`, with the slope of `log(factor)` where it is -inf and that factor of the mass is 0.
+
+    A gradient of 0 that arrives there, as from behind a mask, stays 0.
+    """
+    if not needs_gradient(factor) or not may_occur(is_impossible := log_probs == -math.inf):
+        return log_probs
+    step = torch.where(is_impossible & (factor == 0), factor, 0.0)
+    largest = factor.new_full((), torch.finfo(factor.dtype).max)
+    return log_probs + step * largest * largest * largest  # A factor of inf would turn 0 into NaN.
 
 
 def outcome_entropy(log_prob: Tensor) -> Tensor:

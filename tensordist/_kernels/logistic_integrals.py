@@ -45,4 +45,5 @@ def peak_logit(temperature: Tensor, logit: Tensor) -> Tensor:
     y = torch.minimum(y, fixed_logit / (fixed_temperature - 1 / fixed_temperature))
     for _ in range(24):
         y = improved(y, fixed_temperature, fixed_logit)
-    return improved(y, temperature, logit)
+    # A Newton step from the root has its first derivative, and a second step the next two.
+    return improved(improved(y, temperature, logit), temperature, logit)

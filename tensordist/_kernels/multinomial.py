@@ -1,12 +1,14 @@
 """The mathematics of counts over classes. Vectors lie along the last dimension."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Generator, Size, Tensor
 from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
+from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.class_tables import complement, sample_along_rows
 from tensordist._kernels.count_log_probs import poisson_log_prob
 from tensordist._kernels.count_samplers import sample_binomial
@@ -32,7 +34,13 @@ def log_prob_by_poissons(counts: Tensor, log_probs: Tensor) -> Tensor:
 def multinomial_entropy(trials: int, probs: Tensor) -> Tensor:
     """The mean of `-log_prob_by_poissons`, whose terms each depend on one binomial count."""
     total = probs.new_full((), trials)
-    mean, mean_of_rest = trials * probs.unsqueeze(-1), trials * complement(probs).unsqueeze(-1)
+    terms = in_chunks(partial(_mean_log_poisson, trials), probs, complement(probs))
+    return poisson_log_prob(total, total) - terms.sum(-1)
+
+
+def _mean_log_poisson(trials: int, probs: Tensor, rest_probs: Tensor) -> Tensor:
+    total = probs.new_full((), trials)
+    mean, mean_of_rest = trials * probs.unsqueeze(-1), trials * rest_probs.unsqueeze(-1)
     counts = torch.arange(min(trials + 1, _ENTROPY_NODES), dtype=probs.dtype, device=probs.device)
     stride = torch.ones_like(mean)
     if trials >= _ENTROPY_NODES:
@@ -43,7 +51,7 @@ def multinomial_entropy(trials: int, probs: Tensor) -> Tensor:
     own, whole = poisson_log_prob(mean, counts), poisson_log_prob(total, total)
     rest = poisson_log_prob(mean_of_rest, (trials - counts).clamp(min=0))
     weights = (stride * (own + rest - whole).exp()).masked_fill(counts > trials, 0)
-    return whole - (weights * own.masked_fill(weights == 0, 0)).sum((-2, -1))
+    return (weights * own.masked_fill(weights == 0, 0)).sum(-1)
 
 
 def multinomial_mode(trials: int, probs: Tensor) -> Tensor:

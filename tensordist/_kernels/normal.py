@@ -6,17 +6,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from containers import needs_gradient
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant, straight_through
 from tensordist._kernels.native import native
 from tensordist._kernels.precision import has_float64, uses_float64
 from tensordist._kernels.row_chunks import may_occur
+from tensordist._kernels.stirling import polynomial
 
 # Minus the log of about the least probability that float64 holds.
 _DEEPEST = 700.0
 SQRT_HALF = math.sqrt(0.5)
 # Beyond this many deviations from loc, a point is as good as infinitely far.
 OUT_OF_REACH = 40.0
+# log(sqrt(π) x erfcx(x)) in powers of 1 / x².
+_LOG_ERFCX_SERIES = (0.0, -1 / 2, 5 / 8, -37 / 24, 353 / 64)
+_ERFCX_SERIES_START = {torch.float32: 5.0, torch.float64: 30.0}
 _LOG_PEAK, _UNIT_ENTROPY = Constant(-HALF_LOG_TWO_PI), Constant(0.5 + HALF_LOG_TWO_PI)
 
 
@@ -43,9 +48,20 @@ def normal_log_cdf(z: Tensor) -> Tensor:
     square_overflows = 2 * math.sqrt(torch.finfo(z.dtype).max)
     is_lower = z < 0
     depth = (torch.where(is_lower, z, 0.0) * -SQRT_HALF).clamp(max=square_overflows)
-    lower = torch.log(0.5 * torch.special.erfcx(depth)) - depth * depth
+    lower = _log_half_erfcx(depth) - depth * depth
     upper = torch.log1p(-0.5 * torch.erfc(torch.where(is_lower, 0.0, z) * SQRT_HALF))
     return torch.where(is_lower, lower, upper)
+
+
+def _log_half_erfcx(x: Tensor) -> Tensor:
+    plain = torch.log(0.5 * torch.special.erfcx(x))
+    if not needs_gradient(x):
+        return plain
+    # torch's derivatives of erfcx lose a factor of x² in each order. Far out they come from its series instead.
+    start = _ERFCX_SERIES_START[x.dtype]
+    far = x.clamp(min=start / 2)
+    series = polynomial(far.reciprocal().square(), _LOG_ERFCX_SERIES) - far.log()
+    return torch.where(x < start, plain, straight_through(plain, series))
 
 
 def normal_icdf(p: Tensor) -> Tensor:

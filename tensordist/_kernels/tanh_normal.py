@@ -27,7 +27,7 @@ _LOG_PROB_OFFSET = Constant(-HALF_LOG_TWO_PI - math.log(4))
 
 def log_two_cosh(u: Tensor) -> Tensor:
     """Return log(2 cosh u). `log(1 - tanh(u)²)`, the usual route to it, is -inf from u = 9 in float32."""
-    return torch.logaddexp(u, -u)
+    return torch.add(-u, softplus(u, 2, 40), alpha=2)
 
 
 def squash(u: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:

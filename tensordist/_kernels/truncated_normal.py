@@ -12,6 +12,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.normal import OUT_OF_REACH, SQRT_HALF, ndtri
 
 # The linear hazard is used beyond this depth, or where it grows by less than this factor.
@@ -69,7 +70,7 @@ class Truncation:
         eps = torch.finfo(uniform.dtype).eps
         nearer = torch.addcmul(self.side.relu(), self.side, uniform, value=-1).clamp(eps, 1 - eps)
         z = ndtri(torch.lerp(self.near_tail, self.far_tail, nearer) * 0.5)
-        return self._place(z, torch.log1p(nearer * self.minus_share))
+        return self._place(z, torch.log1p(nearer * self.minus_share)).clamp(self.low, self.high)
 
     def quantile(self, below: Tensor, above: Tensor) -> Tensor:
         """Return the point with these positive masses on its two sides, however small either is."""
@@ -87,7 +88,8 @@ class Truncation:
             lost.clamp(min=-0.5).log1p(),
             (farther + nearer * torch.exp(-self.exposure)).clamp(min=tiny).log(),
         )
-        return self._place(torch.where(is_upper, z, -z), log_survival)
+        value = self._place(torch.where(is_upper, z, -z), log_survival)
+        return straight_through(value.clamp(self.low, self.high), value)  # Rounding may take it past a bound.
 
     def _place(self, minus_z: Tensor, log_survival: Tensor) -> Tensor:
         """Return the value at a standard normal quantile or, where the hazard is linear, at a log survival."""
@@ -95,7 +97,7 @@ class Truncation:
         # The root of a quadratic, in the form that does not cancel.
         half_root = torch.rsub(flat * self.growth, 0.25, alpha=0.5).sqrt()
         step = torch.where(self.is_linear, flat / (half_root + 0.5), minus_z)
-        return torch.addcmul(self.origin, self.side * self.scale, step).clamp(self.low, self.high)
+        return torch.addcmul(self.origin, self.side * self.scale, step)
 
 
 def _linear_hazard(depth: Tensor, one: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ Every closed form is 0 / 0 at rate 0, and has lost its digits well before, so sm
 import torch
 from torch import Tensor
 
-from tensordist._kernels.elementary import safe_log
+from tensordist._kernels.elementary import log_add_exp, safe_log, straight_through
 from tensordist._kernels.stirling import polynomial
 
 _SERIES_END = 0.5
@@ -63,6 +63,6 @@ def quantile(slope: Tensor, level: Tensor) -> Tensor:
     small, large = slope.clamp(-1, 1), slope.masked_fill(is_small, 1)
     spread = level * (1 - level)
     series = level + spread * small * (0.5 + small * ((1 - 2 * level) / 6 + small * (1 - 6 * spread) / 24))
-    log_level = safe_log(level) if level.requires_grad else level.log()
-    closed = torch.logaddexp(torch.log1p(-level), log_level + large) / large
-    return torch.where(is_small, series, closed).clamp(0, 1)
+    closed = log_add_exp(torch.log1p(-level), safe_log(level) + large) / large
+    value = torch.where(is_small, series, closed)
+    return straight_through(value.clamp(0, 1), value)

@@ -10,7 +10,15 @@ from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 
 from tensordist._core.clamping import clamp_inside
-from tensordist._core.support import bounds, innermost, interior_point, is_interval, is_real, satisfies
+from tensordist._core.support import (
+    NEAR_MISS,
+    bounds,
+    innermost,
+    interior_point,
+    is_interval,
+    is_real,
+    satisfies,
+)
 from tensordist._kernels.open_interval import clamp_between
 
 
@@ -84,7 +92,7 @@ def lies_outside(constraint: Any, value: Tensor) -> Any:
         return value < constraint.lower_bound
     if isinstance(constraint, constraints.interval):
         return (value < constraint.lower_bound) | (value > constraint.upper_bound)
-    return ~satisfies(constraint, value)
+    return ~satisfies(constraint, value, NEAR_MISS)
 
 
 def pulled_inside(constraint: Any, value: Tensor) -> Tensor:
@@ -100,6 +108,6 @@ def pulled_inside(constraint: Any, value: Tensor) -> Tensor:
     if isinstance(constraint, constraints.stack):
         pieces = zip(constraint.cseq, value.unbind(constraint.dim), strict=True)
         return torch.stack([pulled_inside(*pair) for pair in pieces], constraint.dim)
-    inside = satisfies(constraint, value)
+    inside = satisfies(constraint, value, NEAR_MISS)
     spread = inside.reshape(*inside.shape, *[1] * constraint.event_dim)
     return torch.where(spread, value, interior_point(constraint, value))

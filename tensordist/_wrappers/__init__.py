@@ -1,6 +1,6 @@
 """Distributions made of other distributions."""
 
-from tensordist._wrappers import transformed_kl  # noqa: F401 (it registers its rule)
+from tensordist._wrappers import sample_spaces, transformed_kl  # noqa: F401 (they register themselves)
 from tensordist._wrappers.empirical import Empirical
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import Joint

@@ -12,6 +12,7 @@ import torch
 from tensordist._core import TensorDistribution
 from tensordist.testing import (
     _closed_forms,
+    _derivative_properties,
     _gradient_properties,
     _probability_properties,
     _reference,
@@ -41,6 +42,8 @@ _OF_EACH_ROW: tuple[Check, ...] = (
     _probability_properties.quantiles,
     _gradient_properties.gradients,
     _gradient_properties.pathwise_gradient,
+    _derivative_properties.forward_mode,
+    _derivative_properties.second_derivatives,
 )
 LAWS = tuple(check.__name__ for check in _OF_THE_WHOLE + _OF_EACH_ROW)
 

@@ -32,8 +32,8 @@ def _learnable(node: Node, path: Path = ()) -> Iterator[tuple[Path, Tensor, Any]
             yield (*path, name), leaf, constraint
 
 
-def _curve(d: Any, path: Path, leaf: Tensor, constraint: Any, generator: Generator) -> Curve:
-    """A line of valid distributions through `d`, on which one parameter moves. It takes a batch of positions."""
+def _line(leaf: Tensor, constraint: Any, generator: Generator) -> Curve:
+    """A line of valid values through a parameter's own. It takes a batch of positions."""
     transform = transform_to(constraint)
     free = preimage(transform, leaf)
     direction = 0.5 + torch.rand(free.shape, generator=generator, dtype=free.dtype, device=free.device)
@@ -41,14 +41,23 @@ def _curve(d: Any, path: Path, leaf: Tensor, constraint: Any, generator: Generat
     # A value on the boundary, such as a probability of 0 or an infinite bound, stays there.
     movable = free.isfinite().all() if innermost(constraint).event_dim else free.isfinite()
 
-    def at(position: Tensor) -> Any:
+    def at(position: Tensor) -> Tensor:
         shift = position.reshape(position.shape + (1,) * free.ndim) * direction
-        moved = owner = d.expand(position.shape)
-        for name in path[:-1]:
-            owner = owner._data[name]
-        owner._data[path[-1]] = torch.where(
-            movable, leaf + (transform(origin + shift) - transform(origin)), leaf
-        )
+        return torch.where(movable, leaf + (transform(origin + shift) - transform(origin)), leaf)
+
+    return at
+
+
+def _curve(d: Any, lines: dict[Path, Curve]) -> Curve:
+    """The distributions that `d` becomes as those parameters move along their lines."""
+
+    def at(position: Tensor) -> Any:
+        moved = d.expand(position.shape)
+        for path, line in lines.items():
+            owner = moved
+            for name in path[:-1]:
+                owner = owner._data[name]
+            owner._data[path[-1]] = line(position)
         return moved
 
     return at
@@ -56,23 +65,33 @@ def _curve(d: Any, path: Path, leaf: Tensor, constraint: Any, generator: Generat
 
 def _curves(row: Subject) -> Iterator[tuple[str, Curve]]:
     for path, leaf, constraint in _learnable(row.precise):
-        yield ".".join(path), _curve(row.precise, path, leaf, constraint, row.generator(3))
+        yield ".".join(path), _curve(row.precise, {path: _line(leaf, constraint, row.generator(3))})
 
 
-def _slopes(result: Tensor, positions: Tensor) -> Tensor:
+def joint_curve(row: Subject) -> Curve:
+    """A curve on which all parameters move, so that its second derivative has every mixed one in it."""
+    generator = row.generator(3)
+    return _curve(
+        row.precise, {path: _line(leaf, kind, generator) for path, leaf, kind in _learnable(row.precise)}
+    )
+
+
+def slopes_of(result: Tensor, positions: Tensor, create_graph: bool = False) -> Tensor:
     if not result.requires_grad:
         return torch.zeros_like(positions)
-    (slopes,) = torch.autograd.grad(result.sum(), positions, allow_unused=True, materialize_grads=True)
+    (slopes,) = torch.autograd.grad(
+        result.sum(), positions, create_graph=create_graph, materialize_grads=True
+    )
     return slopes
 
 
-def _require_gradient(what: str, function: Callable[[Tensor], Tensor | None], start: Tensor) -> None:
+def require_gradient(what: str, function: Callable[[Tensor], Tensor | None], start: Tensor) -> None:
     """`function` maps positions, of any shape that ends with that of `start`, each to one result."""
     positions = start.clone().requires_grad_()
     result = function(positions)
     if result is None or not result.is_floating_point():
         return
-    slopes, values = _slopes(result, positions), result.detach().reshape(len(start), -1)
+    slopes, values = slopes_of(result, positions), result.detach().reshape(len(start), -1)
     size = values.abs().sum(-1)
 
     def compare(step: float) -> None:
@@ -91,16 +110,21 @@ def _require_gradient(what: str, function: Callable[[Tensor], Tensor | None], st
         compare(1e-6 / max(float((slopes.abs() / (1 + size)).nan_to_num(0.0, 0.0).max()), 1.0))
 
 
-def gradients(row: Subject) -> None:
-    d, points = row.precise, row.samples[:4].double()
-    levels, start = points.new_tensor([0.013, 0.31, 0.64, 0.987]), points.new_zeros(4)
+def calls_of(d: Any, points: Tensor) -> dict[str, tuple[Tensor, ...]]:
+    """The methods to differentiate, each with its four arguments or none."""
     calls: dict[str, tuple[Tensor, ...]] = {"log_prob": (points,), "entropy": (), "mean": (), "variance": ()}
     if not d.event_shape:
         calls |= {"cdf": (points,), "log_survival": (points,)}
-        calls |= {} if d.support.is_discrete else {"icdf": (levels,)}
+        calls |= {} if d.support.is_discrete else {"icdf": (points.new_tensor([0.013, 0.31, 0.64, 0.987]),)}
+    return calls
+
+
+def gradients(row: Subject) -> None:
+    d, points = row.precise, row.samples[:4].double()
+    calls, start = calls_of(d, points), points.new_zeros(4)
     for parameter, curve in _curves(row):
         for name, arguments in calls.items():
-            _require_gradient(
+            require_gradient(
                 f"the gradient of {name} in {parameter}",
                 lambda position: answer(curve(position), name, *arguments),  # noqa: B023
                 start if arguments else start[:1],
@@ -108,7 +132,7 @@ def gradients(row: Subject) -> None:
     if not d.event_shape and not d.support.is_discrete:
         for name, arguments in calls.items():
             if arguments:
-                _require_gradient(
+                require_gradient(
                     f"the gradient of {name} in its argument",
                     lambda position: answer(d, name, arguments[0] * (1 + position)),  # noqa: B023
                     start,
@@ -129,7 +153,7 @@ def pathwise_gradient(row: Subject) -> None:
 
     for parameter, curve in _curves(row):
         positions = samples.new_zeros(count, requires_grad=True)
-        slopes = _slopes(statistic(curve(positions)), positions)
+        slopes = slopes_of(statistic(curve(positions)), positions)
         require(slopes.isfinite(), f"the gradient of rsample in {parameter} is not finite")
         size = float(slopes.square().mean().sqrt())
         step = samples.new_tensor(0.1 / max(size, 1.0))

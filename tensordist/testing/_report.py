@@ -53,7 +53,7 @@ class Report:
             if self.failures
             else "no property failed"
         )
-        lines = [f"  {o.status:8}{o.law:18}{o.detail}".rstrip() for o in self.outcomes]
+        lines = [f"  {o.status:8}{o.law:19}{o.detail}".rstrip() for o in self.outcomes]
         return "\n".join([f"{self.subject}: {verdict}", *lines])
 
 

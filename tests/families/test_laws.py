@@ -11,12 +11,16 @@ from tensordist.testing._subject import elementwise, unvalidated
 from tests.cases import CASES, ORDINARY
 from tests.families.crossing import each, tensors_of
 
+DERIVATIVES = ("forward_mode", "second_derivatives")
+
 
 def assert_laws(case, d, laws, reference=None, **options):
     report = check_distribution(
         d, reference, laws=[law for law in laws if law not in case.without], **options
     )
     assert report.passed, str(report)
+    # The kit excuses an operation that lacks such derivatives. No built-in family may need that.
+    assert not any(o.status == "skipped" and o.law in DERIVATIVES for o in report.outcomes), str(report)
 
 
 @each(CASES)

@@ -26,7 +26,8 @@ class _Coin(Trials):
         return (self._uniform(shape, generator) + self._success()).floor_().clamp_max_(1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        return weighted_log(value, self._log_success()) + weighted_log(1 - value, self._log_failure())
+        log_probs = weighted_log(value, self._log_success()) + weighted_log(1 - value, self._log_failure())
+        return self._with_infinite_slopes(log_probs)
 
     def _cdf(self, value: Tensor) -> Tensor:
         return _step(value, 0.0, self._failure(), 1.0)
@@ -90,7 +91,7 @@ class Bernoulli(_Coin):
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
         # A straight-through value gets the gradient of the line between the two outcomes.
-        if value.requires_grad or (not is_logit and needs_gradient(given)):
+        if needs_gradient(value) or (not is_logit and needs_gradient(given)):
             return super()._log_prob(value)
         miss = value - ONE.like(value)
         if is_logit:

@@ -14,6 +14,7 @@ from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import ONE, ZERO, constant_like, safe_sqrt
 from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.logistic_integrals import logistic_log_density, logistic_rule, peak_logit
+from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.precision import in_float64
 
 
@@ -185,7 +186,7 @@ def _mean(temperature: Tensor, logits: Tensor) -> Tensor:
 
 def _variance(temperature: Tensor, logits: Tensor) -> Tensor:
     # The mirror image has the same variance, and floats have their digits near 0.
-    points, weights = _logits_and_weights(temperature, -logits.abs())
+    points, weights = _logits_and_weights(temperature, -magnitude(logits))
     values = points.sigmoid()
     return (weights * (values - (weights * values).sum(-1, keepdim=True)).square()).sum(-1)
 

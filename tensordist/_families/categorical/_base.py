@@ -7,7 +7,7 @@ import torch
 from torch import Size, Tensor
 from torch.distributions import constraints
 
-from containers import MismatchError
+from containers import MismatchError, needs_gradient
 from tensordist._core import TensorDistribution, parameter, summary
 from tensordist._kernels.categorical import categorical_divergence, categorical_entropy
 from tensordist._kernels.checks import surely_are_logits, surely_are_weights
@@ -16,8 +16,10 @@ from tensordist._kernels.class_tables import (
     softmax,
     table_divergence,
     table_entropy,
+    table_log_prob,
 )
 from tensordist._kernels.elementary import safe_log, safe_sqrt
+from tensordist._kernels.log_probabilities import with_infinite_slope
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
 
@@ -104,6 +106,13 @@ class CategoricalBase(TensorDistribution):
         # A mixed probability is this small only where nothing was mixed in, and there the logits know better.
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
         return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
+
+    def _with_infinite_slopes(self, log_probs: Tensor, index: Tensor) -> Tensor:
+        """For the log-probabilities of the classes at `index`, if a weight in `probs` is 0."""
+        if "probs" not in self._data or not needs_gradient(self._table):
+            return log_probs
+        weights = table_log_prob(self._allowed(self._table), index)
+        return with_infinite_slope(log_probs, weights)
 
     def _plain_logits(self) -> tuple[Tensor, Tensor | None, Tensor | None] | None:
         """The logits, mask and temperature, if the probabilities depend on nothing else."""

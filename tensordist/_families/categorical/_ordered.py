@@ -16,6 +16,7 @@ from tensordist._kernels.class_tables import (
     search,
     table_log_prob,
 )
+from tensordist._kernels.elementary import log_cumsum_exp
 from tensordist._kernels.mixing import log_sum_exp
 from tensordist._kernels.row_chunks import in_row_chunks
 
@@ -35,7 +36,7 @@ class OrderedClasses(CategoricalBase):
     def _log_prob(self, value: Tensor) -> Tensor:
         logits = self._plain_logits()
         return (
-            table_log_prob(self._log_probs(), value)
+            self._with_infinite_slopes(table_log_prob(self._log_probs(), value), value)
             if logits is None
             else categorical_log_prob(*logits, value)
         )
@@ -116,6 +117,6 @@ def _log_running_sum(log_probs: Tensor, rest: Tensor) -> Tensor:
     log_probs = pad(log_probs, (1, 0), value=-math.inf)
     least = torch.finfo(log_probs.dtype).min
     # A run of -inf at the start would give NaN gradients.
-    sums = log_probs.clamp(min=least).logcumsumexp(-1)
+    sums = log_cumsum_exp(log_probs.clamp(min=least))
     sums = sums.masked_fill((log_probs != -math.inf).cumsum(-1) == 0, -math.inf)
     return torch.where(rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), sums)

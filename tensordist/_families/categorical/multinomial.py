@@ -7,6 +7,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from typing_extensions import Self
 
+from containers import needs_gradient
 from tensordist._core import Parameter, register_kl, setting, validate_args_of
 from tensordist._families.categorical._base import (
     CategoricalBase,
@@ -16,6 +17,7 @@ from tensordist._families.categorical._base import (
     weights_of,
 )
 from tensordist._kernels.class_tables import complement, split_off_infinity
+from tensordist._kernels.log_probabilities import with_infinite_slope
 from tensordist._kernels.multinomial import (
     log_prob_by_factorials,
     log_prob_by_poissons,
@@ -84,7 +86,11 @@ class Multinomial(CategoricalBase):
         most = self.total_count if self.total_count != 1 else 2.0**53
         are_few = most <= 4096 or (value.dtype is torch.float32 and self.total_count <= 2**24)
         # Both the factorials and the counts magnify rounding errors, so float32 serves only for a few trials.
-        return (_log_prob if most <= 32 else _log_prob_in_float64)(self, value, most, by_factorials=are_few)
+        formula = _log_prob if most <= 32 else _log_prob_in_float64
+        log_probs = formula(self, value, most, by_factorials=are_few)
+        if "probs" not in self._data or not needs_gradient(self._table):
+            return log_probs
+        return with_infinite_slope(log_probs, torch.where(value > 0, self._table, 1.0).amin(-1))
 
     @in_float64
     def _entropy(self) -> Tensor:

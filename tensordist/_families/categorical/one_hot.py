@@ -51,6 +51,7 @@ class OneHotCategorical(CategoricalBase):
         flaw = (peak - 1).abs() + (value.abs().sum(-1) - 1).abs()
         logits = self._plain_logits()
         log_probs = pick(self._log_probs(), index) if logits is None else categorical_log_prob(*logits, index)
+        log_probs = self._with_infinite_slopes(log_probs, index)
         return torch.where(flaw < _SLACK, log_probs, flaw.clamp(max=-math.inf))
 
     def _enumerate_support(self) -> Tensor:

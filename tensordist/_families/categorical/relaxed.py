@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from containers import needs_gradient, unbroadcast
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl, satisfies, validate_args_of
+from tensordist._core.support import NEAR_MISS
 from tensordist._families.categorical._base import (
     CategoricalBase,
     logits_parameter,
@@ -221,7 +222,8 @@ class RelaxedOneHotCategorical(_Concrete):
         log_probs, present = self._log_prob_of_logs(point.clamp(torch.finfo(point.dtype).tiny, 2).log_())
         # Making the mass on absent classes negative lets one check find it too.
         flagged = torch.sub(point, torch.addcmul(point, point, present, value=-1).abs(), alpha=2)
-        return torch.where(satisfies(self._support, flagged), log_probs, log_prob_outside(log_probs))
+        inside = satisfies(self._support, flagged, NEAR_MISS)
+        return torch.where(inside, log_probs, log_prob_outside(log_probs))
 
     def _log_prob_of_logs(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         terms, present = self._density_terms(logs)

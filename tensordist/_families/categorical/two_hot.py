@@ -5,7 +5,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from containers import MismatchError
+from containers import MismatchError, is_traced
 from tensordist._core import Parameter, parameter, register_kl, setting, summary
 from tensordist._families.categorical._base import classes_kl
 from tensordist._families.categorical._ordered import OrderedClasses
@@ -61,6 +61,7 @@ class TwoHot(OrderedClasses):
     high: float = setting(default=_HIGH, kw_only=True)
     _support = _BinsOrAnyTarget()
     _takes_indices = _has_density = False
+    _interpolates = True
 
     def _check_shapes(self) -> None:
         if self._num_events < 2:
@@ -137,6 +138,14 @@ class TwoHot(OrderedClasses):
     def _variance(self) -> Tensor:
         offsets = self._bins() - self._mean().unsqueeze(-1)
         return (self._probs() * offsets * offsets).sum(-1)
+
+    def _kl_terms(self, other: Any) -> None:
+        if isinstance(other, TwoHot) and not is_traced():
+            is_alike = self._num_events == other._num_events and bool((self.bins == other.bins).all())
+            if not is_alike:
+                raise ValueError(
+                    "an estimated KL needs two TwoHots with the same bins; kl_divergence is exact"
+                )
 
     def _mode(self) -> Tensor:
         return self._number_of(self._table.argmax(-1))

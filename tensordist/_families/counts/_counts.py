@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from containers import needs_gradient
 from tensordist._kernels.broadcast import known_equal
 from tensordist._kernels.elementary import straight_through
 
@@ -14,7 +15,7 @@ def unless_counts_agree(
 ) -> Tensor:
     """A KL that has a closed form where two total counts are equal, and is a long sum elsewhere."""
     agree = first == second
-    if torch.is_grad_enabled() and (first.requires_grad or second.requires_grad):
+    if needs_gradient(first) or needs_gradient(second):
         # The closed form does not know how the KL changes as the counts part.
         total = summed()
         return torch.where(agree, straight_through(closed_form, total.nan_to_num(0.0, 0.0)), total)

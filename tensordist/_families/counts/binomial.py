@@ -12,10 +12,17 @@ from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.count_log_probs import binomial_log_prob, log_prob_of_trials
 from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
 from tensordist._kernels.count_samplers import sample_binomial
-from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
+from tensordist._kernels.count_sums import (
+    FEW_TRIALS,
+    count_entropy,
+    count_rule,
+    few_trials_entropy,
+    summed_divergence,
+)
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.precision import in_float64
+from tensordist._kernels.row_chunks import may_occur
 
 
 class Binomial(Trials):
@@ -41,7 +48,7 @@ class Binomial(Trials):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
-        return binomial_log_prob(self.total_count, given, value, is_logit)
+        return self._with_infinite_slopes(binomial_log_prob(self.total_count, given, value, is_logit))
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         return binomial_log_tail(count, self.total_count, self._log_odds(), upper=upper)
@@ -70,8 +77,13 @@ class Binomial(Trials):
     @in_float64
     def _entropy(self) -> Tensor:
         total, success, failure = self.total_count, self._success(), self._failure()
-        parameters = (total, *self._outcome_log_probs(rarer_fails=success > failure))
-        return count_entropy(_masses, parameters, total * success * failure, failure - success)
+        logs = self._outcome_log_probs(rarer_fails=success > failure)
+        are_few = (total >= 0) & (total <= FEW_TRIALS)
+        of_few = few_trials_entropy(torch.where(are_few, total, 0.0), *logs)
+        if not may_occur(~are_few):
+            return of_few
+        of_many = count_entropy(_masses, (total, *logs), total * success * failure, failure - success)
+        return torch.where(are_few, of_few, of_many)
 
     def _outcome_log_probs(self, rarer_fails: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probabilities of the rarer outcome and of the other one."""
@@ -106,7 +118,7 @@ def _log_prob_at_nodes(count: Tensor, total: Tensor, log_rare: Tensor, log_commo
 
 
 def _masses(total: Tensor, log_rare: Tensor, log_common: Tensor) -> tuple[Tensor, Tensor]:
-    counts, weights = count_rule(total * log_rare.exp())
+    counts, weights = count_rule(total * log_rare.exp(), last=total)
     return weights, _log_prob_at_nodes(counts, total, log_rare, log_common)
 
 
@@ -119,7 +131,7 @@ def _unequal_divergence(
     q_common: Tensor,
     shift: Tensor,
 ) -> Tensor:
-    counts, weights = count_rule(p_total * p_rare.exp())
+    counts, weights = count_rule(p_total * p_rare.exp(), last=p_total)
     q_counts = counts + shift[..., None]
     log_q = _log_prob_at_nodes(q_counts.clamp(min=0), q_total, q_rare, q_common).masked_fill(
         q_counts < 0, -math.inf

@@ -40,7 +40,7 @@ class Geometric(Trials):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         if needs_gradient(self._given()[0]):
-            return self._differentiable_log_prob(value)
+            return self._with_infinite_slopes(self._differentiable_log_prob(value))
         return weighted_log(value, self._log_failure()) + self._log_success()
 
     @in_float64

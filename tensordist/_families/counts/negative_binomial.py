@@ -12,7 +12,7 @@ from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
 from tensordist._kernels.elementary import ONE, safe_log
 from tensordist._kernels.estimates import weighted_mean
-from tensordist._kernels.log_probabilities import weighted_log
+from tensordist._kernels.log_probabilities import weighted_log, with_infinite_slope
 from tensordist._kernels.precision import in_float64
 
 
@@ -47,7 +47,8 @@ class NegativeBinomial(Trials):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         given, is_logit = self._given()
-        return negative_binomial_log_prob(self.total_count, given, value, is_logit)
+        log_probs = negative_binomial_log_prob(self.total_count, given, value, is_logit)
+        return with_infinite_slope(self._with_infinite_slopes(log_probs), self.total_count)
 
     def _count_and_logs(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.total_count, self._log_success(), self._log_failure()

@@ -11,9 +11,14 @@ from tensordist._kernels.count_log_probs import poisson_log_prob
 from tensordist._kernels.count_quantiles import count_quantile, poisson_log_tail
 from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule
-from tensordist._kernels.elementary import safe_log
+from tensordist._kernels.elementary import safe_log, safe_sqrt
 from tensordist._kernels.estimates import weighted_mean
-from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy, weighted_log
+from tensordist._kernels.log_probabilities import (
+    outcome_divergence,
+    outcome_entropy,
+    weighted_log,
+    with_infinite_slope,
+)
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.stirling import deviance, polynomial
 
@@ -32,7 +37,7 @@ class Poisson(TensorDistribution):
         return sample_poisson(self.rate.expand(shape), generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        return poisson_log_prob(self.rate, value)
+        return with_infinite_slope(poisson_log_prob(self.rate, value), self.rate)
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         return poisson_log_tail(count, self.rate, upper=upper)
@@ -44,6 +49,9 @@ class Poisson(TensorDistribution):
         return self.rate
 
     _variance = _mean
+
+    def _stddev(self) -> Tensor:
+        return safe_sqrt(self.rate)
 
     def _mode(self) -> Tensor:
         return self.rate.floor()

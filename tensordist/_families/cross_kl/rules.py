@@ -26,6 +26,7 @@ from tensordist._families.elementary import (
 )
 from tensordist._families.gamma_beta import Beta, Gamma
 from tensordist._families.gaussian import Normal
+from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary_integrals import mean_log_power_gap
 from tensordist._kernels.normal import folded_mean
 from tensordist._kernels.precision import in_float64
@@ -113,7 +114,8 @@ def _uniform_pareto(p: Uniform, q: Pareto) -> Tensor:
 @in_float64
 def _kumaraswamy_beta(p: Kumaraswamy, q: Beta) -> Tensor:
     a, b = q.concentration1, q.concentration0
-    mean_log_complement = mean_log_power_gap(1 / p.concentration1, p.concentration0) - 1 / p.concentration0
+    gap = in_chunks(mean_log_power_gap, 1 / p.concentration1, p.concentration0)
+    mean_log_complement = gap - 1 / p.concentration0
     return log_beta(a, b) - (a - 1) * p._mean_log() - (b - 1) * mean_log_complement - p._entropy()
 
 

@@ -30,6 +30,9 @@ class Cauchy(Symmetric):
     def _tail_beyond(self, distance: Tensor) -> Tensor:
         return angle(self.scale, distance) / math.pi
 
+    def _log_tail_beyond(self, distance: Tensor) -> Tensor:
+        return log_angle(self.scale, distance) - math.log(math.pi)
+
     def _distance_at(self, tail: Tensor) -> Tensor:
         return quarter_turn_tangent(1 - 2 * tail, 2 * tail)
 
@@ -63,6 +66,13 @@ def angle(rise: Tensor, run: Tensor) -> Tensor:
     """`atan2` of positive sides. They are scaled first, because its gradient squares them."""
     size = torch.maximum(rise, run).detach()
     return torch.atan2(rise / size, run / size)
+
+
+def log_angle(rise: Tensor, run: Tensor) -> Tensor:
+    """The log of `angle`, and its gradient, after the angle itself has underflowed."""
+    is_flat = rise < 1e-9 * run
+    flat = rise.log() - torch.where(is_flat, run, 1.0).log()
+    return torch.where(is_flat, flat, angle(torch.where(is_flat, run, rise), run).log())
 
 
 def quarter_turn_tangent(share: Tensor, rest: Tensor) -> Tensor:

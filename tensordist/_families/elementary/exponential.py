@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.elementary import constant_like, one_minus_exp
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard
 from tensordist._kernels.near_zero import expm1mx, magnitude, precise_log_ratio
@@ -34,7 +34,7 @@ class Exponential(InverseCDFSampled):
         return log_probs.masked_fill_(value < inside, -math.inf)
 
     def _cdf(self, value: Tensor) -> Tensor:
-        return -torch.expm1(self._log_survival(value))
+        return one_minus_exp(self._log_survival(value))
 
     def _log_cdf(self, value: Tensor) -> Tensor:
         return log_cdf_at_log_hazard(self.rate.log() + value.log(), self.rate * value)

@@ -7,7 +7,8 @@ from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
-from tensordist._kernels.elementary import ONE, straight_through
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import ONE, log1mexp, straight_through
 from tensordist._kernels.elementary_integrals import damped_reciprocal_integral
 from tensordist._kernels.log_hazard import generalized_pareto_hazard, largest_growth
 from tensordist._kernels.log_probabilities import log_power_of_zero
@@ -80,6 +81,10 @@ class GeneralizedPareto(InverseCDFSampled):
         edge = log_power_of_zero(torch.where(value == end, power, ONE.like(power)) * outside)
         return torch.addcmul(edge - self.scale.log(), power, hazard, value=-1)
 
+    @in_float64
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return log1mexp(self._log_survival(value))  # In float32 a tiny hazard has no finite reciprocal.
+
     def _log_survival(self, value: Tensor) -> Tensor:
         return -self._hazard(value)
 
@@ -144,7 +149,7 @@ def _generalized_pareto_generalized_pareto(p: GeneralizedPareto, q: GeneralizedP
         torch.where(diverges, safe, x) for x, safe in ((shift, 0.0), (offset, 1.0), (slope, 1.0))
     )
     decay = torch.where(bounded, 1.0, 1 - p.concentration)
-    integral = damped_reciprocal_integral(decay, offset, slope, magnitude(p.concentration))
+    integral = in_chunks(damped_reciprocal_integral, decay, offset, slope, magnitude(p.concentration))
     hazard = log1p_over(q.concentration, shift / q.scale) + integral
     finite = precise_log_ratio(q.scale, p.scale) + (1 + q.concentration) * hazard - (1 + p.concentration)
     return finite.masked_fill(diverges, math.inf)

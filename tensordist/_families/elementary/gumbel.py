@@ -7,7 +7,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import EULER_GAMMA, constant_like
+from tensordist._kernels.elementary import EULER_GAMMA, constant_like, in_units
 from tensordist._kernels.log_hazard import (
     log_cdf_at_log_hazard,
     log_hazard_at_logit,
@@ -33,7 +33,7 @@ class Gumbel(TransformedInTorch):
 
     def _log_hazard(self, value: Tensor) -> Tensor:
         """That of the mirrored variable, for which the two tails change places."""
-        return (self.loc - value) / self.scale
+        return in_units(self.loc - value, self.scale)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         return torch.addcmul(self.loc, self._exponential(shape, generator).log(), self.scale, value=-1)

@@ -10,6 +10,7 @@ from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._families.elementary.cauchy import (
     angle,
     cauchy_divergence,
+    log_angle,
     log_cauchy_kernel,
     quarter_turn_tangent,
 )
@@ -41,6 +42,12 @@ class HalfCauchy(TransformedInTorch):
     def _survival(self, value: Tensor) -> Tensor:
         return angle(self.scale, value) / (math.pi / 2)
 
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        return _log_share(value, self.scale)
+
+    def _log_survival(self, value: Tensor) -> Tensor:
+        return _log_share(self.scale, value)
+
     def _icdf(self, value: Tensor) -> Tensor:
         return quarter_turn_tangent(value, 1 - value) * self.scale
 
@@ -65,6 +72,13 @@ class HalfCauchy(TransformedInTorch):
 
     def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
         return constant_like(self.scale, math.nan), constant_like(self.scale, math.nan)
+
+
+def _log_share(rise: Tensor, run: Tensor) -> Tensor:
+    """The log of an angle's share of a quarter turn."""
+    is_small = rise < run
+    rest = angle(run, rise).masked_fill(is_small, 0) / (math.pi / 2)
+    return torch.where(is_small, log_angle(rise, run) - math.log(math.pi / 2), torch.log1p(-rest))
 
 
 @register_kl(HalfCauchy, HalfCauchy)

@@ -5,6 +5,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import EULER_GAMMA, log1mexp
 from tensordist._kernels.elementary_integrals import log_moment_ratio, mean_log_power_gap
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf, log_hazard_at_logit
@@ -72,7 +73,7 @@ class Kumaraswamy(TransformedInTorch):
 
     @in_float64
     def _stddev(self) -> Tensor:
-        spread = log_moment_ratio(self.concentration1.reciprocal(), self.concentration0)
+        spread = in_chunks(log_moment_ratio, self.concentration1.reciprocal(), self.concentration0)
         return torch.exp(self._log_mean() + spread / 2) * (-torch.expm1(-spread)).sqrt()
 
     def _mode(self) -> Tensor:
@@ -98,7 +99,7 @@ class Kumaraswamy(TransformedInTorch):
 @register_kl(Kumaraswamy, Kumaraswamy)
 @in_float64
 def _kumaraswamy_kumaraswamy(p: Kumaraswamy, q: Kumaraswamy) -> Tensor:
-    gap = mean_log_power_gap(q.concentration1 / p.concentration1, p.concentration0)
+    gap = in_chunks(mean_log_power_gap, q.concentration1 / p.concentration1, p.concentration0)
     return (
         expm1mx(precise_log_ratio(q.concentration0, p.concentration0))
         + precise_log_ratio(p.concentration1, q.concentration1)

@@ -7,7 +7,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import register_kl
 from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.elementary import constant_like, in_units
 from tensordist._kernels.estimates import weighted_median
 from tensordist._kernels.near_zero import expm1mx, magnitude, precise_log_ratio
 from tensordist._kernels.precision import in_float64
@@ -29,7 +29,7 @@ class Laplace(Symmetric):
         return torch.addcdiv(-math.log(2) - scale.log(), (value - self.loc).abs(), scale, value=-1)
 
     def _log_tail_beyond(self, distance: Tensor) -> Tensor:
-        return -math.log(2) - distance / self.scale
+        return -math.log(2) - in_units(distance, self.scale)
 
     def _distance_at(self, tail: Tensor) -> Tensor:
         return -torch.log(2 * tail)

@@ -7,7 +7,8 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import register_kl
 from tensordist._families.elementary._base import Symmetric
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.elementary import constant_like, in_units
 from tensordist._kernels.elementary_integrals import mean_logistic_distance
 from tensordist._kernels.logistic_integrals import logistic_log_density
 from tensordist._kernels.near_zero import precise_log_ratio
@@ -30,7 +31,7 @@ class Logistic(Symmetric):
         return logistic_log_density((value - self.loc) / scale) - scale.log()
 
     def _log_tail_beyond(self, distance: Tensor) -> Tensor:
-        return logsigmoid(-distance / self.scale)
+        return logsigmoid(-in_units(distance, self.scale))
 
     def _distance_at(self, tail: Tensor) -> Tensor:
         return torch.log1p(1 - 2 * tail) - torch.log(2 * tail)
@@ -61,5 +62,5 @@ def _logistic_logistic(p: Logistic, q: Logistic) -> Tensor:
     # in the two, so the integral runs over the narrower, on whose scale the other is smooth.
     p_is_wider = p.scale > q.scale
     wide, narrow = torch.where(p_is_wider, p.scale, q.scale), torch.where(p_is_wider, q.scale, p.scale)
-    excess = mean_logistic_distance((p.loc - q.loc) / wide, narrow / wide)
+    excess = in_chunks(mean_logistic_distance, (p.loc - q.loc) / wide, narrow / wide)
     return (wide * excess + 2 * (wide - q.scale)) / q.scale + precise_log_ratio(q.scale, p.scale)

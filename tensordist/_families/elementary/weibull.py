@@ -8,6 +8,7 @@ from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._families.elementary.gumbel import gumbel_divergence
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import EULER_GAMMA, capped_exp
 from tensordist._kernels.elementary_integrals import log_moment_ratio
 from tensordist._kernels.estimates import weibull_estimates
@@ -67,7 +68,7 @@ class Weibull(TransformedInTorch):
 
     @in_float64
     def _stddev(self) -> Tensor:
-        return self._mean() * log_moment_ratio(self.concentration_reciprocal).expm1().sqrt()
+        return self._mean() * in_chunks(log_moment_ratio, self.concentration_reciprocal).expm1().sqrt()
 
     def _mode(self) -> Tensor:
         falls = self.concentration <= 1

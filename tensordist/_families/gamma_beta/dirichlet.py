@@ -10,7 +10,7 @@ from tensordist._core.support import is_off_simplex
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.gamma_forms import dirichlet_divergence, dirichlet_entropy, fall, log_dirichlet_peak
 from tensordist._kernels.gamma_log_probs import dirichlet_log_prob
-from tensordist._kernels.gamma_sampler import sample_dirichlet, sample_gamma_factors
+from tensordist._kernels.gamma_sampler import sample_dirichlet, sample_dirichlet_factors
 from tensordist._kernels.precision import in_float64
 
 
@@ -38,8 +38,9 @@ class Dirichlet(TensorDistribution):
     @in_float64
     def _sample_before_rounding(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
         a = compact(self.concentration, 1)
-        base, log_shrink = sample_gamma_factors(a.expand(*shape, -1), generator)
-        gammas = base * (log_shrink - log_shrink.detach().amax(-1, keepdim=True)).exp_()
+        base, uniform = sample_dirichlet_factors(a.expand(*shape, -1), generator)
+        log_shrink = uniform.log() / a.detach()
+        gammas = base * (log_shrink - log_shrink.amax(-1, keepdim=True)).exp_()
         samples = gammas / gammas.sum(-1, keepdim=True)
         log_x, total = (base.log() + log_shrink).log_softmax(-1), a.sum(-1, keepdim=True)
         return samples, log_dirichlet_peak(a) - (a * fall(log_x + (total / a).log()) + log_x).sum(-1)

@@ -15,6 +15,7 @@ from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.gamma_forms import beta_log_prob_of_logs
 from tensordist._kernels.gamma_sampler import sample_beta_logit
 from tensordist._kernels.incomplete_inverse import beta_logit_at_logit, beta_quantile_logit
+from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import nested_beta_divergence
 from tensordist._kernels.regularised import log_betainc, log_betaincc
@@ -91,7 +92,11 @@ class ScaledBeta(TensorDistribution):
     @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
         a, b, level = torch.broadcast_tensors(self.concentration1, self.concentration0, value)
-        return self._at_logit(beta_quantile_logit(a, b, level, upper=False)).clamp(self.low, self.high)
+        logit = beta_quantile_logit(a, b, level, upper=False)
+        # The slope of a sigmoid is lost as it rounds to 1. That of the gap to the nearer bound is not.
+        gap = self._width() * (-magnitude(logit)).sigmoid()
+        moving = torch.where(logit < 0, self.low + gap, self.high - gap)
+        return straight_through(self._at_logit(logit).clamp(self.low, self.high), moving)
 
     @in_float64
     def _mean(self) -> Tensor:

@@ -13,7 +13,7 @@ from tensordist._kernels.clamped_normal import (
     clamped_mean,
     clamped_variance,
 )
-from tensordist._kernels.elementary import straight_through
+from tensordist._kernels.elementary import in_units, straight_through
 from tensordist._kernels.normal import normal_icdf, normal_log_cdf, normal_log_density
 
 
@@ -52,7 +52,7 @@ class ClampedNormal(WarpedNormal):
 
     def _deviations(self, value: Tensor) -> Tensor:
         is_below, is_above = (value < self.low) | value.isneginf(), value >= self.high
-        z = (value - self.loc).masked_fill(is_below | is_above, 0) / self.scale
+        z = in_units((value - self.loc).masked_fill(is_below | is_above, 0), self.scale)
         return z.masked_fill(is_below, -math.inf).masked_fill(is_above, math.inf)
 
     def _log_prob(self, value: Tensor) -> Tensor:

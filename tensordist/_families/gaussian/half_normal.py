@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.elementary import constant_like, in_units, log_of_tail
 from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import (
     SQRT_HALF,
@@ -47,13 +47,19 @@ class HalfNormal(TensorDistribution):
         return normal_log_density(value / scale, scale) + math.log(2)
 
     def _cdf(self, value: Tensor) -> Tensor:
-        return torch.erf(value / self.scale * SQRT_HALF)
+        return torch.erf(in_units(value, self.scale) * SQRT_HALF)
 
     def _survival(self, value: Tensor) -> Tensor:
-        return torch.erfc(value / self.scale * SQRT_HALF)
+        return torch.erfc(in_units(value, self.scale) * SQRT_HALF)
+
+    def _log_cdf(self, value: Tensor) -> Tensor:
+        is_tiny = value < 1e-9 * self.scale  # The cdf is then linear, and may underflow.
+        rest = torch.where(is_tiny, self.scale, value)
+        linear = value.log() - self.scale.log() + 0.5 * math.log(2 / math.pi)
+        return torch.where(is_tiny, linear, log_of_tail(self._cdf(rest), self._survival(rest)))
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        z = value / self.scale
+        z = in_units(value, self.scale)
         near = torch.log1p(-torch.erf(z.clamp(max=1) * SQRT_HALF))
         return torch.where(z < 1, near, normal_log_cdf(-z) + math.log(2))
 

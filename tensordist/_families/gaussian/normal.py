@@ -5,7 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
-from tensordist._kernels.elementary import constant_like
+from tensordist._kernels.elementary import constant_like, in_units
 from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import (
     folded_mean,
@@ -39,16 +39,16 @@ class Normal(TensorDistribution):
         return normal_log_prob(self.loc, self.scale, value)
 
     def _cdf(self, value: Tensor) -> Tensor:
-        return normal_cdf((value - self.loc) / self.scale)
+        return normal_cdf(in_units(value - self.loc, self.scale))
 
     def _survival(self, value: Tensor) -> Tensor:
-        return normal_cdf((self.loc - value) / self.scale)
+        return normal_cdf(in_units(self.loc - value, self.scale))
 
     def _log_cdf(self, value: Tensor) -> Tensor:
-        return normal_log_cdf((value - self.loc) / self.scale)
+        return normal_log_cdf(in_units(value - self.loc, self.scale))
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        return normal_log_cdf((self.loc - value) / self.scale)
+        return normal_log_cdf(in_units(self.loc - value, self.scale))
 
     def _icdf(self, value: Tensor) -> Tensor:
         return torch.addcmul(self.loc, normal_icdf(value), self.scale)

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 from typing_extensions import Self
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl, setting, validate_args_of
+from tensordist._core.support import NEAR_MISS
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO, safe_sqrt
 from tensordist._kernels.gamma_forms import dirichlet_divergence, log_peak
@@ -82,7 +83,7 @@ class LKJCholesky(TensorDistribution):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         # The support's own check, from the sums that the density needs anyway.
-        slack = 10 * value.shape[-1] * torch.finfo(value.dtype).eps
+        slack = 10 * value.shape[-1] * torch.finfo(value.dtype).eps + NEAR_MISS
         bounded = value.clamp(-2 - slack, 2 + slack)
         heights, rest = diagonal(bounded), bounded.tril(-1).square().sum(-1)
         misfit = torch.addcmul(rest, heights, heights).detach().sqrt_().sub_(ONE.like(value)).abs_()

@@ -67,11 +67,8 @@ class LowRankMultivariateNormal(GaussianVector):
         # In float32 a small cov_diag is lost in the sum, which then has no factor.
         factor, variances = self.cov_factor, self.cov_diag
         if form == "precision_matrix":
-            structure = LowRank(factor, variances)
-            explained = structure.basis()[0] * variances.rsqrt().unsqueeze(-1)
-            matrix = (-explained @ explained.mT).diagonal_scatter(structure.precisions(), 0, -2, -1)
-        else:
-            matrix = factor @ factor.mT + variances.diag_embed()
+            return LowRank(factor, variances).precision_matrix()
+        matrix = factor @ factor.mT + variances.diag_embed()
         return cholesky(matrix) if form == "scale_tril" else matrix
 
 

@@ -7,10 +7,12 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, once_per_matrix, parameter, register_kl
+from tensordist._core.support import NEAR_MISS
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.gamma_forms import gamma_divergence
+from tensordist._kernels.gamma_sampler import standard_gamma
 from tensordist._kernels.linalg import (
     diagonal,
     factor_if_definite,
@@ -71,7 +73,7 @@ class Wishart(ScaleMatrix):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         event = self._family_event_shape()
-        gammas = torch._standard_gamma(self._concentrations()[1].expand(shape + event[:1]), generator)
+        gammas = standard_gamma(self._concentrations()[1].expand(shape + event[:1]), generator)
         transposed = self._normal(shape + event, generator).triu(1) + (2 * gammas).sqrt().diag_embed()
         return self._keep_inside(self._from_noise(transposed))
 
@@ -89,7 +91,7 @@ class Wishart(ScaleMatrix):
         # As the density of T's entries, in which no terms of size df log(df) have to cancel.
         size, tril = value.shape[-1], self._tril()
         half_index, concentration = self._concentrations()
-        inside, factor = factor_if_definite(value)
+        inside, factor = factor_if_definite(value, NEAR_MISS)
         transposed = solve_rows(tril, factor.mT)
         log_scale = diagonal(tril).log()
         gammas = (diagonal(transposed).square() / 2).clamp(min=torch.finfo(value.dtype).tiny)
