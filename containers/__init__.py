@@ -14,7 +14,14 @@ from containers.checks import (
 from containers.container import TensorContainer, expose_to_ddp
 from containers.files import load, save
 from containers.joining import cat, stack
-from containers.modes import in_forward_mode, is_readable, is_traced, needs_gradient
+from containers.modes import (
+    in_forward_mode,
+    is_free_to_read,
+    is_readable,
+    is_recorded,
+    is_traced,
+    needs_gradient,
+)
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.non_tensor import NonTensorData, unpack
 from containers.sequences import NestedBatch, TensorSet, pad, pad_sequence, stack_nt
@@ -56,8 +63,10 @@ __all__ = [
     "expose_to_ddp",
     "find_container",
     "in_forward_mode",
+    "is_free_to_read",
     "is_ours",
     "is_readable",
+    "is_recorded",
     "is_traced",
     "leaves_of",
     "load",

@@ -14,8 +14,9 @@ from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.checks import describe
+from containers.modes import is_traced
 from containers.node import Node, TensorFn, stand_in
-from containers.relayout import first_obstacle, is_in_order, relaid, rows_fit
+from containers.relayout import first_obstacle, is_in_order, relaid, rows_fit, with_own_rows
 from containers.row_index import RowIndex
 from containers.row_write import write_rows
 from containers.strides import can_view
@@ -91,7 +92,7 @@ class BatchOps(Node):
 
     def _take(self, index: Tensor) -> Self | None:
         """Rows by `index_select`, which is faster than indexing but refuses negative positions."""
-        if not self._holds_tensors() or 0 in self._shape:
+        if not self._holds_tensors() or 0 in self._shape or is_traced():
             return None
         try:
             return self._move(
@@ -132,6 +133,8 @@ class BatchOps(Node):
         shape = self._resolve(_unpack(sizes, size))
         ndim = len(self._shape)
         if is_compiling():
+            for _, leaf in with_own_rows(self):
+                _reshaping(Tensor.view, shape, ndim)(leaf)  # It raises where eager code does.
             return self._reshape(shape)
         if is_in_order(self):
             return self._view(

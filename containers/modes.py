@@ -5,10 +5,19 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+_RECORDERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
+
+
+def is_recorded() -> bool:
+    """Under the compiler, `jit.trace`, `make_fx` or fake tensors, whose graph may serve other values and sizes."""
+    if is_compiling() or torch._C._is_tracing():
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, _RECORDERS))
+
 
 def is_traced() -> bool:
-    """Under the compiler, `torch.func` or `jit.trace`, where no choice may rest on values or addresses."""
-    return is_compiling() or torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+    """Recorded, or under `torch.func`: no choice may rest on values or addresses."""
+    return is_recorded() or torch._C._are_functorch_transforms_active()
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -16,6 +25,11 @@ def is_readable(tensor: Tensor) -> bool:
     if is_traced() or tensor.is_meta:
         return False
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def is_free_to_read(tensor: Tensor) -> bool:
+    """Whether it can do so without waiting for a device, and so may skip work by what it sees."""
+    return tensor.is_cpu and not is_traced()
 
 
 def in_forward_mode() -> bool:

@@ -24,12 +24,17 @@ def is_contiguous(sizes: Sequence[int], strides: Sequence[int], ndim: int) -> bo
     return 0 in sizes or all(size == 1 or a == b for size, a, b in zip(sizes, strides, dense, strict=True))
 
 
-def first_obstacle(node: Node, fits: Fits) -> Path | None:
-    """A leaf that would be copied although it has rows of its own: it varies wherever a sibling does."""
+def with_own_rows(node: Node) -> list[tuple[Path, Tensor]]:
+    """The leaves that vary wherever a sibling does."""
     ndim, tensors = len(node._shape), list(node._tensors())
-    varying = [d for d in range(ndim) if node._shape[d] > 1 and any(t.stride(d) for _, t in tensors)]
-    for path, tensor in tensors:
-        if all(tensor.stride(d) for d in varying) and not fits(tensor.shape, tensor.stride(), ndim):
+    varying = [d for d in range(ndim) if node._shape[d] > 1 and any(t.stride(d) != 0 for _, t in tensors)]
+    return [(path, tensor) for path, tensor in tensors if all(tensor.stride(d) != 0 for d in varying)]
+
+
+def first_obstacle(node: Node, fits: Fits) -> Path | None:
+    """A leaf that would be copied although it has rows of its own."""
+    for path, tensor in with_own_rows(node):
+        if not fits(tensor.shape, tensor.stride(), len(node._shape)):
             return path
     return None
 

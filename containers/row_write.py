@@ -16,7 +16,7 @@ from containers.modes import is_traced
 from containers.node import Node, check_alike
 from containers.own_rows import give_rows, lacks_rows, memory_of, separate_nested
 from containers.row_index import RowIndex
-from containers.strides import is_broadcast, overlap, repeats_elements
+from containers.strides import address_of, is_broadcast, overlap, repeats_elements, start_of
 from containers.views import LOCK, Column, links_if_any, links_of, unlink
 
 Step = tuple[Node, str, Tensor, Tensor, Path]  # A node, its key, leaf and new value, and the node's path.
@@ -182,7 +182,7 @@ class RowWrite:
                 lacking.append(position)
                 continue
             storage = leaf.untyped_storage()
-            if start := storage.data_ptr():
+            if start := start_of(storage):
                 extents.append((start, start + storage.nbytes(), position))
         extents.sort()
         edges: list[int] = []
@@ -212,9 +212,9 @@ class RowWrite:
             if (leaf.requires_grad or value.requires_grad or leaf.is_inference()) and position not in lacking:
                 _check_writable(leaf, value, (*path, key))
             # In `c[1:] = c[:-1]` and `c[c["done"]] = 0`, the write would change what it is reading.
-            if bisect(edges, value.data_ptr()) % 2:
+            if bisect(edges, address_of(value)) % 2:
                 tensors[position] = owner, key, leaf, value.clone(), path
-        self.rows.copy_tensors(lambda part: bisect(edges, part.data_ptr()) % 2 == 1)
+        self.rows.copy_tensors(lambda part: bisect(edges, address_of(part)) % 2 == 1)
         if lacking or self._objects:
             unseen = [(tensors[i][0], (*tensors[i][4], tensors[i][1])) for i in lacking]
             for owner, path in unseen + [(owner, path) for owner, _, path in self._objects]:

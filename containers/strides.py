@@ -43,6 +43,20 @@ def same_memory(first: Tensor, second: Tensor) -> bool:
     return first.untyped_storage() is second.untyped_storage()
 
 
+def start_of(storage: torch.UntypedStorage) -> int:
+    """Its address. A wrapper subclass, as on a device written in Python, has none, and gets a range of its own."""
+    try:
+        return storage.data_ptr()
+    except RuntimeError:
+        return id(storage) << 64
+
+
+def address_of(tensor: Tensor) -> int:
+    if type(tensor) is Tensor:
+        return tensor.data_ptr()
+    return start_of(tensor.untyped_storage()) + int(tensor.storage_offset()) * tensor.itemsize
+
+
 def repeats_elements(tensor: Tensor) -> bool:
     """Whether two elements may have one address, as after `expand` or `unfold`."""
     if tensor.is_contiguous():
@@ -75,7 +89,7 @@ def with_inner(layout: Layout, inner: Sequence[int]) -> Layout:
 
 def bytes_of(tensor: Tensor) -> Layout:
     width = tensor.element_size()
-    return (*tensor.shape, width), (*(stride * width for stride in tensor.stride()), 1), tensor.data_ptr()
+    return (*tensor.shape, width), (*(stride * width for stride in tensor.stride()), 1), address_of(tensor)
 
 
 def span(layouts: Iterable[Layout]) -> range:

@@ -95,7 +95,7 @@ def kl_divergence(p: Any, q: Any) -> Tensor:
         check_comparable(p, q)
     result_type = None
     if isinstance(left, Operand) and isinstance(right, Operand):
-        left, right, result_type = _in_working_type(left, right)
+        left, right, result_type = _in_working_type(*left._on_one_device_with(right))
     divergence = rule.formula(left, right)
     if dims:
         divergence = divergence.sum(-1 if dims == 1 else tuple(range(-dims, 0)))

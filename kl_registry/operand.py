@@ -22,6 +22,10 @@ class Operand:
         """The same distribution with its first `dims` event dimensions as batch dimensions again."""
         raise NotImplementedError
 
+    def _on_one_device_with(self, other: Any) -> tuple[Any, Any]:
+        """Both, where one that is made of 0-d CPU tensors has followed the other, as in torch's arithmetic."""
+        return self, other
+
     def _unwrapped(self) -> Any:
         """An equal distribution of a plainer type, for a wrapper that has one."""
         return self

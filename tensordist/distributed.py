@@ -18,15 +18,40 @@ from containers import DeviceLike, MismatchError, TensorContainer, as_device, me
 __all__ = ["all_gather", "broadcast", "recv", "send"]
 
 _C = TypeVar("_C", bound=TensorContainer)
+# They match messages by their order alone: they have no tags, and cannot receive from any rank.
+_IN_ORDER = ("nccl", "xccl")
+
+
+def _backends(group: dist.ProcessGroup | None) -> dict[str, str]:
+    """The backend of each kind of device, from a configuration such as "cpu:gloo,cuda:nccl"."""
+    pairs = [pair.partition(":") for pair in dist.get_backend_config(group).split(",")]
+    return {kind: backend for kind, _, backend in pairs}
 
 
 def _carrier(group: dist.ProcessGroup | None) -> torch.device:
     """The device whose tensors the group can move."""
     if dist.get_rank(group) < 0:
         raise ValueError(f"rank {dist.get_rank()} is not in the group")
-    # The configuration reads as "cpu:gloo,cuda:nccl".
-    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    kinds = list(_backends(group))
     return as_device("cpu" if "cpu" in kinds else kinds[0])
+
+
+def _peer(rank: int | None, group: dist.ProcessGroup | None, tag: int) -> int | None:
+    """The other end of a transfer, as the backend can take it."""
+    backend = _backends(group)[_carrier(group).type]
+    if backend not in _IN_ORDER:
+        return rank
+    remedy = 'give the group a CPU backend too, as in init_process_group("cpu:gloo,cuda:nccl")'
+    if tag:
+        raise ValueError(
+            f"{backend} has no tags, so it could deliver another message; leave tag out, or {remedy}"
+        )
+    if rank is not None:
+        return rank
+    others = [x for x in dist.get_process_group_ranks(group or dist.group.WORLD) if x != dist.get_rank()]
+    if len(others) != 1:
+        raise ValueError(f"{backend} cannot receive from any rank; pass src, or {remedy}")
+    return others[0]
 
 
 def _length(message: Tensor) -> Tensor:
@@ -115,9 +140,9 @@ def send(container: TensorContainer, dst: int, group: dist.ProcessGroup | None =
     >>> def act(policy):  # On a rank other than 0.
     ...     tensordist.distributed.send(tensordist.TensorDict(action=policy.sample()), dst=0)
     """
-    message = messages.pack(container, _carrier(group))
-    dist.send(_length(message), dst, group, tag)
-    dist.send(message, dst, group, tag)
+    peer, message = _peer(dst, group, tag), messages.pack(container, _carrier(group))
+    dist.send(_length(message), peer, group, tag)
+    dist.send(message, peer, group, tag)
 
 
 def recv(
@@ -129,6 +154,8 @@ def recv(
 ) -> Any:
     """Return the container that rank `src`, or with None any rank, gives to `send`.
 
+    NCCL has no tags, and needs `src` unless the group has just two ranks.
+
     >>> def collect(actors):  # On rank 0.
     ...     return torch.stack([tensordist.distributed.recv(src=rank) for rank in actors])
     """
@@ -136,7 +163,7 @@ def recv(
         raise TypeError("recv returns a new container and takes none: write `container = recv(src)`")
     carrier, place = _carrier(group), None if device is None else as_device(device)
     length = torch.zeros(1, dtype=torch.int64, device=carrier)
-    sender = dist.recv(length, src, group, tag)
+    sender = dist.recv(length, _peer(src, group, tag), group, tag)
     message = torch.empty(int(length), dtype=torch.uint8, device=carrier)
     dist.recv(message, sender, group, tag)
     return messages.unpack(message, sender, place)

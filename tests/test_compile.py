@@ -61,6 +61,31 @@ def test_batch_operations(kind):
 
 
 @pytest.mark.parametrize("kind", OF_TENSORS)
+def test_a_view_that_needs_a_copy_is_refused(kind):
+    with pytest.raises(RuntimeError, match="view"):
+        counted(lambda c: c.transpose(0, 1).view(-1))[0](kind(torch.arange(6).view(2, 3)))
+
+
+def test_two_calls_of_a_random_operator_are_not_merged():
+    def work(x):
+        return [(d.sample() - d.sample()) * x for d in (td.VonMises(x, 1.0), td.Binomial(100, logits=x))]
+
+    assert all(y.any() for y in torch.compile(work, fullgraph=True)(torch.ones(50, requires_grad=True)))
+
+
+def test_a_view_copies_a_broadcast_leaf():
+    d = td.Normal(torch.zeros(2, 3), torch.tensor([1.0, 2.0, 3.0]))
+    assert_same(counted(lambda d: d.view(-1))[0](d), d.view(-1))
+
+
+def test_a_count_that_would_be_rounded_is_refused():
+    build = torch.compile(lambda probs, count: td.Binomial(count, probs).mean, backend="eager")
+    assert [build(torch.ones(1), count).item() for count in (3, 4, 2**24 + 2)] == [3, 4, 2**24 + 2]
+    with pytest.raises(ValueError, match="cannot hold"):
+        build(torch.ones(1), 2**24 + 1)
+
+
+@pytest.mark.parametrize("kind", OF_TENSORS)
 def test_containers_are_built_inside(kind):
     rows = torch.arange(6).view(2, 3)
     assert_same(counted(kind)[0](rows), kind(rows))

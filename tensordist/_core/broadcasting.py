@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Size, Tensor
-from torch.compiler import is_compiling
 from torch.distributions import constraints
 
-from containers import MismatchError, checks_enabled, unbroadcast
+from containers import MismatchError, Node, checks_enabled, unbroadcast
 from tensordist._core.declarations import Declaration
+from tensordist._kernels.devices import moved
+
+Placed = TypeVar("Placed", bound=Tensor | Node)
 
 
 def assemble(
@@ -93,18 +96,34 @@ def _unify(
 def _check_exact(family: str, name: str, declaration: Declaration, number: float, dtype: torch.dtype) -> None:
     """Refuse a count that the dtype would round to another."""
     constraint = declaration.constraint
-    if not isinstance(constraint, type(constraints.nonnegative_integer)) or is_compiling():
+    if not isinstance(constraint, type(constraints.nonnegative_integer)):
         return
-    if torch.tensor(number, dtype=dtype, device="cpu").item() != number and float(number).is_integer():
+    info = torch.finfo(dtype)
+    if not 2 / info.eps < number < math.inf:
+        return
+    # Past that, the floats are whole numbers with more than 1 between them.
+    if number > info.max or number % int(2 ** (int(number).bit_length() - 1) * info.eps):
         raise ValueError(
             f"{family}: {dtype} cannot hold {name}={number}; give the parameters in a wider dtype"
         )
 
 
+def following(value: Placed, device: torch.device) -> Placed:
+    """A tensor or a container on `device` if it is made of 0-d CPU tensors, which mix with any device."""
+    tensors = [value] if isinstance(value, Tensor) else [tensor for _, tensor in value._tensors()]
+    return cast(Placed, _moved(value, device)) if all(x.is_cpu and not x.ndim for x in tensors) else value
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    return (
+        moved(value, device) if isinstance(value, Tensor) else value._cast(lambda x: moved(x, device), device)
+    )
+
+
 def placed(family: str, name: str, value: Any, dtype: torch.dtype | None, device: torch.device | None) -> Any:
     if device is not None and value.device != device and value.device is not None:
         if value.ndim == 0 and value.device.type == "cpu":
-            value = value.to(device)
+            value = _moved(value, device)
         elif checks_enabled():
             raise MismatchError(f"{family}: expected {name} on device {device}, got {value.device}")
     return value if dtype is None or getattr(value, "dtype", None) is dtype else value.to(dtype)

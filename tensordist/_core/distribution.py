@@ -10,9 +10,18 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
-from containers import MismatchError, as_view_of, in_forward_mode, is_ours, is_readable
+from containers import (
+    MismatchError,
+    as_view_of,
+    in_forward_mode,
+    is_free_to_read,
+    is_ours,
+    is_readable,
+    is_recorded,
+)
 from kl_registry import Operand, kl_divergence
 from tensordist._core import crps, expectations, intervals, moments, quantiles, tails, validation
+from tensordist._core.broadcasting import following
 from tensordist._core.clamping import clamp_inside
 from tensordist._core.declared import Declared
 from tensordist._core.enumerated_kl import can_enumerate_kl, enumerated_kl
@@ -173,6 +182,12 @@ class TensorDistribution(_Base, Operand, Distribution):
         new._split_shape(None, dims)
         return as_view_of(self, new)
 
+    def _on_one_device_with(self, other: Any) -> tuple[Any, Any]:
+        mine, theirs = self._reference(), other._reference()
+        if mine.is_cpu is theirs.is_cpu:
+            return self, other
+        return following(self, theirs.device), following(other, mine.device)
+
     def _released(self, dims: int) -> Self:
         full = self._full_shape
         new = self._new(
@@ -210,7 +225,8 @@ class TensorDistribution(_Base, Operand, Distribution):
         """Samples of shape `sample_shape + batch_shape + event_shape`, without gradients."""
         fixed = self.detach() if in_forward_mode() else self
         with torch.no_grad():
-            return support_point(fixed, "_sample", self._extended(sample_shape), generator)
+            samples = support_point(fixed, "_sample", self._extended(sample_shape), generator)
+        return samples.detach() if is_recorded() else samples  # A graph may not record no_grad.
 
     def rsample(self, sample_shape: Sequence[int] = (), generator: Generator | None = None) -> Tensor:
         """Samples that are differentiable in the parameters."""
@@ -300,7 +316,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         """The log density or mass, summed over the event. With validation off it is -inf outside the support."""
         working, point, dtype = operands(self, value)
         given = value if isinstance(value, Tensor) and value.is_floating_point() else point
-        if given.dtype.itemsize < point.dtype.itemsize:
+        if given.dtype.itemsize < point.dtype.itemsize and given.ndim:
             point = widened(innermost(working._support), given, point.dtype)
         if self._validates(point):
             working._validate_sample(given)
@@ -335,6 +351,10 @@ class TensorDistribution(_Base, Operand, Distribution):
 
     def _validates(self, value: Tensor) -> bool:
         return is_readable(value) and self._validate_args and not self._reference().is_meta
+
+    def _may_read(self, tensor: Tensor) -> bool:
+        """Whether a check may look at the values. Only validation may make the host wait for a device."""
+        return is_free_to_read(tensor) or self._validates(tensor)
 
     def _validate_sample(self, value: Tensor) -> None:
         validation.check_event_shape(self, value)

@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from containers import needs_gradient
+from tensordist._core.broadcasting import following
 from tensordist._core.support import (
     NEAR_MISS,
     bounds,
@@ -19,6 +20,7 @@ from tensordist._core.support import (
     is_real,
     satisfies,
 )
+from tensordist._kernels.devices import tensor_on
 from tensordist._kernels.precision import HALF, working_dtype
 
 
@@ -26,8 +28,10 @@ def operands(d: Any, value: Any) -> tuple[Any, Tensor, torch.dtype]:
     """The distribution and `value` in one dtype of at least 32 bits, and the dtype of the answer."""
     like = d._reference()
     dtype = like.dtype
+    if isinstance(value, Tensor) and value.is_cpu is not like.is_cpu:
+        d, value = following(d, value.device), following(value, like.device)
     if not isinstance(value, Tensor):
-        value = torch.tensor(value, dtype=working_dtype(dtype), device=like.device)
+        value = tensor_on(like.device, value, working_dtype(dtype))
     elif value.dtype is dtype:
         if dtype not in HALF:
             return d, value, dtype

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from containers import is_readable, needs_gradient
+from containers import is_readable, is_recorded, needs_gradient
 from tensordist._core.evaluation import has_density, is_discrete, own_log_prob, scalar_rows
 from tensordist._core.quantiles import ends, has_tails
 from tensordist._core.support import atoms_of
 from tensordist._core.tails import tail
+from tensordist._kernels.devices import constant_table
 from tensordist._kernels.panels import PANEL_ORDER, closed_knots, leading, panel_rule
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.quadrature import tanh_sinh
@@ -99,7 +100,7 @@ def divergence(nodes: Tensor, weights: Tensor, terms: Tensor) -> Tensor:
 
 def derived_knots(d: Any) -> Tensor:
     like, shape = d._reference(), d._full_shape
-    quantiles = d._quantile_at_logit(leading(like.new_tensor(_KNOT_LOGITS), len(shape)))
+    quantiles = d._quantile_at_logit(leading(constant_table(_KNOT_LOGITS, like), len(shape)))
     quantiles = quantiles.expand(-1, *shape)
     # An atom that is not finite stands for none in that row.
     atoms = [like.new_zeros(shape) + atom for atom in atoms_of(d._support)]
@@ -121,7 +122,7 @@ def derived_quadrature(d: Any) -> tuple[Tensor, Tensor]:
 
 
 def _counted_range(d: Any) -> tuple[Tensor, Tensor]:
-    logits = leading(d._reference().new_tensor([-_COUNTED_LOGIT, _COUNTED_LOGIT]), len(d._full_shape))
+    logits = leading(constant_table((-_COUNTED_LOGIT, _COUNTED_LOGIT), d._reference()), len(d._full_shape))
     with torch.no_grad():
         first, last = d.detach()._quantile_at_logit(logits)
     return first, last
@@ -135,7 +136,7 @@ def _values(d: Any) -> Tensor:
             return d.enumerate_support(expand=False).to(like.dtype)  # type: ignore[no-any-return]
         except NotImplementedError:  # Its rows have different numbers of values.
             pass
-    if torch.jit.is_tracing() or like.is_meta:  # type: ignore[attr-defined, no-untyped-call]
+    if (is_recorded() and not torch.compiler.is_compiling()) or like.is_meta:
         raise d._lacks("sum over its counts in a trace, as their number depends on values", _SAMPLES)
     first, last = _counted_range(d)
     spans = (last - first).nan_to_num(0.0)

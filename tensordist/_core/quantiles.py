@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from containers import is_readable, needs_gradient
+from containers import needs_gradient
 from tensordist._core.evaluation import (
     has_density,
     has_rounded_points,
@@ -150,7 +150,7 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
         gap = excess(fixed, x, plain)
         return torch.where(gap.isnan(), x > middle, gap >= 0)  # A formula may overflow far out.
 
-    root = least_float_where(is_reached, lower, upper, is_on_integers(d), is_readable(plain))
+    root = least_float_where(is_reached, lower, upper, is_on_integers(d))
     gap, *others = excess(fixed, torch.stack([root, root.nextafter(lower), middle.expand_as(root)]), plain)
     root = root.masked_fill(gap.isnan() | others[0].isnan() | others[1].isnan(), math.nan)
     if not (torch.is_grad_enabled() or needs_gradient(logit)):

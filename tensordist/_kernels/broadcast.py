@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from containers import is_readable, is_traced, needs_gradient, unbroadcast
+from containers import is_free_to_read, is_traced, needs_gradient, unbroadcast
 
 
 def compact(tensor: Tensor, event_rank: int = 0) -> Tensor:
@@ -23,7 +23,7 @@ def known_equal(first: Tensor, second: Tensor) -> bool:
         first, second = torch.broadcast_tensors(first, second)
     if first.untyped_storage() is second.untyped_storage() and _layout(first) == _layout(second):
         return True
-    return first.is_cpu and is_readable(first) and torch.equal(first, second)
+    return is_free_to_read(first) and torch.equal(first, second)
 
 
 def _layout(tensor: Tensor) -> tuple[int, list[int]]:

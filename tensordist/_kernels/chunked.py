@@ -6,20 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from containers import in_forward_mode, is_traced
+from containers import in_forward_mode, is_recorded, is_traced
 
 _CHUNK = 4096
+_ACCELERATOR_FACTOR = 32
+
+
+def chunk_size(device: torch.device, on_cpu: int = _CHUNK) -> int:
+    """A CPU wants a chunk to fit its cache. An accelerator pays for each launch, and wants it to fit its memory."""
+    return on_cpu if device.type == "cpu" else on_cpu * _ACCELERATOR_FACTOR
 
 
 def in_chunks(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-    """`function(*arguments)` for an elementwise function, a few thousand elements at a time."""
-    # A compiler fuses the nodes away, and a branch on the size would cost it a recompile.
-    if torch.compiler.is_compiling():
+    """`function(*arguments)` for an elementwise function, a chunk of elements at a time."""
+    # A graph must serve other sizes too, and a compiler fuses the nodes away.
+    if is_recorded():
         return function(*arguments)
-    broadcast = torch.broadcast_tensors(*arguments)
-    if broadcast[0].numel() <= _CHUNK:
+    broadcast, size = torch.broadcast_tensors(*arguments), chunk_size(arguments[0].device)
+    if broadcast[0].numel() <= size:
         return function(*arguments)
-    chunks = zip(*(argument.reshape(-1).split(_CHUNK) for argument in broadcast), strict=True)
+    chunks = zip(*(argument.reshape(-1).split(size) for argument in broadcast), strict=True)
     return torch.cat([recomputed(function, *chunk) for chunk in chunks]).view(broadcast[0].shape)
 
 

@@ -8,16 +8,18 @@ from torch.compiler import is_compiling
 
 from containers import is_traced, needs_gradient
 from tensordist._kernels.elementary import Constant
+from tensordist._kernels.noise import uniform_noise
 from tensordist._kernels.precision import uses_float64
 
 _BLOCK = 256
+_SHORT = 16
 _NEVER = -2000.0  # Stands in for a logit of -inf: its exponential is 0 too, and their product is no NaN.
 _LOG2_E = Constant(math.log2(math.e))
 
 
 def _has_many_short_rows(table: Tensor) -> bool:
     """torch's CPU softmax is not vectorised on rows this short, and is four times faster across them."""
-    return table.shape[-1] < 16 and table.is_cpu and not is_compiling() and table.numel() >= 1024
+    return table.shape[-1] < _SHORT and table.is_cpu and not is_compiling() and table.numel() >= 1024
 
 
 def _has_long_rows(table: Tensor) -> bool:
@@ -33,11 +35,12 @@ def class_major(table: Tensor) -> Tensor:
     return table.movedim(-1, 0).contiguous().movedim(0, -1) if _has_many_short_rows(table) else table
 
 
-def class_major_noise(noise: Tensor) -> Tensor:
-    """Contiguous noise in that layout. Its order does not matter, so it needs no copy."""
-    if _has_many_short_rows(noise):
-        return noise.view(noise.shape[-1], *noise.shape[:-1]).movedim(0, -1)
-    return noise
+def class_major_noise(like: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    """Uniform rows as long as those of `like`. Short ones have that layout in any batch, so a seed gives one sample."""
+    classes = like.shape[-1]
+    if classes < _SHORT:
+        return uniform_noise(like, (classes, *shape), generator).movedim(0, -1)
+    return uniform_noise(like, (*shape, classes), generator)
 
 
 def softmax(logits: Tensor, contiguous: bool = True) -> Tensor:
@@ -114,10 +117,6 @@ def sample_classes(weights: Tensor, shape: Size, generator: Generator | None) ->
 
 
 def _sample_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
-    if weights.is_cpu and not is_traced() and weights.numel() <= _BLOCK:
-        # A race of exponential clocks takes fewer operations, which are all that a few classes cost.
-        times = torch.empty_like(weights).exponential_(generator=generator)
-        return weights.div(times).nan_to_num_().argmax(-1)
     if weights.shape[-1] >= 8 * _BLOCK:
         return _sample_block_then_class(weights, generator)
     return sample_along_rows(weights, 1, generator).squeeze(-1)
@@ -129,9 +128,9 @@ def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) 
     # In float32 both the running sum and the noise would round a rare class's probability to a multiple of 6e-8.
     dtype = torch.float64
     # In place saves a large temporary, but has no rule under vmap.
-    is_large = not is_traced() and weights.numel() > 30_000
+    is_large = not is_compiling() and weights.numel() > 30_000 and not is_traced()
     totals = weights.to(dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=dtype)
-    total = totals[..., -1:]
+    total = totals.narrow(-1, -1, 1)
     if generator is None:
         noise = torch.rand_like(total if count == 1 else total.expand(*total.shape[:-1], count))
     else:

@@ -13,6 +13,7 @@ from torch import Tensor
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.incomplete import log_beta_tail_at_logit, log_gamma_tail
 from tensordist._kernels.log_probabilities import weighted_log
+from tensordist._kernels.mixing import least_float_where
 from tensordist._kernels.normal import normal_icdf
 from tensordist._kernels.operators import define_elementwise
 from tensordist._kernels.precision import uses_float64
@@ -60,6 +61,8 @@ def _search(
 ) -> Tensor:
     """The least count, among those of the level's dtype, whose cdf reaches the level, which may be a `logit`."""
     dtype, shape, largest = level.dtype, level.shape, torch.finfo(level.dtype).max
+    if not level.is_cpu:  # Each look at which rows are done would wait for the device.
+        return _search_every_float(log_tail, parameters, level, logit)
     parameters, wide_level = tuple(x.reshape(-1) for x in parameters), level.reshape(-1).double()
     guess = guess.reshape(-1).nan_to_num(0.0).round().clamp(0, largest)
     # The cdf is below the level at `low` and reaches it at `high`.
@@ -92,6 +95,20 @@ def _search(
 def _plain(level: Tensor, logit: bool) -> Tensor:
     """A level that is near enough for a guess."""
     return level.clamp(-700, 35).sigmoid() if logit else level.double()
+
+
+def _search_every_float(
+    log_tail: Callable[..., Tensor], parameters: tuple[Tensor, ...], level: Tensor, logit: bool
+) -> Tensor:
+    def reaches(count: Tensor) -> Tensor:
+        arguments = count.floor().double(), *parameters
+        if logit:
+            return log_tail(*arguments) - log_tail(*arguments, upper=True) >= level
+        return _reaches(log_tail(*arguments), level.double())
+
+    zero = torch.zeros_like(level)
+    quantile = least_float_where(reaches, zero, zero + math.inf, whole=True)
+    return quantile.masked_fill(log_tail(zero.double(), *parameters).isnan(), math.nan)
 
 
 def _cornish_fisher(level: Tensor, mean: Tensor, dispersion: Tensor | float) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.devices import constant_table
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.log_probabilities import outcome_entropy
 from tensordist._kernels.quadrature import gauss_legendre
@@ -55,7 +56,7 @@ def count_rule(
     points, shares = gauss_legendre(_PANEL_ORDER, mean)
     nodes = start.unsqueeze(-1) * torch.cat((lower * points, lower + upper * points), -1).exp()
     weights = nodes * torch.cat((lower * shares, upper * shares), -1)
-    head_weights = torch.tensor(_HEAD_WEIGHTS, dtype=mean.dtype, device=mean.device)
+    head_weights = constant_table(_HEAD_WEIGHTS, mean)
     head = torch.arange(len(_HEAD_WEIGHTS), dtype=mean.dtype, device=mean.device)
     return (
         torch.cat((head.expand(*start.shape, -1), nodes), -1),

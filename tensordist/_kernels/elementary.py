@@ -4,9 +4,8 @@ import math
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from containers import in_forward_mode, needs_gradient
+from containers import in_forward_mode, is_recorded, needs_gradient
 
 EULER_GAMMA = 0.5772156649015329
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -23,8 +22,10 @@ class Constant:
             }
 
     def like(self, tensor: Tensor) -> Tensor:
-        """A 0-d tensor of that dtype, or the number itself for the compiler, which treats the two alike."""
-        return self.value if is_compiling() else self._tensors[tensor.dtype]  # type: ignore[return-value]
+        """A 0-d tensor of that dtype, or the number itself for a tracer or another device."""
+        if is_recorded() or not tensor.is_cpu:
+            return self.value  # type: ignore[return-value]
+        return self._tensors[tensor.dtype]
 
 
 ZERO, ONE_HALF, ONE = Constant(0.0), Constant(0.5), Constant(1.0)

@@ -11,9 +11,9 @@ import operator
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from tensordist._kernels.chunked import recomputed
+from containers import is_recorded
+from tensordist._kernels.chunked import chunk_size, recomputed
 from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.stirling import STIRLING_SERIES
 
@@ -29,9 +29,10 @@ def mean_logsumexp(shifts: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
     classes = operator.index(shifts.shape[-1])
     function = functools.partial(_mean_logsumexp, (30 if dtype is torch.float64 else 19) + math.log(classes))
     shifts, scales = torch.broadcast_tensors(shifts, scale.unsqueeze(-1))
-    if is_compiling() or shifts.numel() <= _CLASSES_PER_CHUNK:
+    size = chunk_size(shifts.device, _CLASSES_PER_CHUNK)
+    if is_recorded() or shifts.numel() <= size:
         return function(shifts, scale.unsqueeze(-1))
-    rows = max(1, _CLASSES_PER_CHUNK // classes)
+    rows = max(1, size // classes)
     blocks = shifts.reshape(-1, classes).split(rows)
     columns = (
         [scale.view(1, 1)] * len(blocks) if scale.numel() == 1 else scales[..., 0].reshape(-1, 1).split(rows)

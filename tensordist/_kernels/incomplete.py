@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.devices import constant_table
 from tensordist._kernels.elementary import log1mexp, safe_log
 from tensordist._kernels.native import native
 from tensordist._kernels.quadrature import gauss_legendre
@@ -35,7 +36,7 @@ def _log_rising(x: Tensor, step: Tensor) -> Tensor:
     index = torch.arange(10, dtype=x.dtype, device=x.device).view(-1, *(1,) * x.ndim)
     shifted = x + 10
     growth = torch.log1p(step / shifted)
-    series = torch.tensor(STIRLING_SERIES, dtype=x.dtype, device=x.device).view(-1, *(1,) * x.ndim)
+    series = constant_table(STIRLING_SERIES, x).view(-1, *(1,) * x.ndim)
     powers = -2 * index[: len(STIRLING_SERIES)] - 1
     remainder = (series * torch.exp(powers * shifted.log()) * torch.expm1(powers * growth)).sum(0)
     stirling = (shifted - 0.5) * growth + step * (torch.log(shifted + step) - 1) + remainder
@@ -161,7 +162,7 @@ def log_gamma_tail(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     """log P(a, x) or log Q(a, x) of float64 tensors."""
     is_inside = is_positive_and_finite(a) & is_positive_and_finite(x)
     inner_a, inner_x = torch.where(is_inside, a, 1.0), torch.where(is_inside, x, 1.0)
-    log_tail = in_chunks(interior_gamma_tail, inner_a, inner_x, inner_x.log(), torch.full_like(a, upper))
+    log_tail = in_chunks(interior_gamma_tail, inner_a, inner_x, inner_x.log(), torch.full_like(a, int(upper)))
     is_below, is_above = (x == 0) | (a == math.inf), (x == math.inf) | (a == 0)
     is_empty, is_full = (is_above, is_below) if upper else (is_below, is_above)
     return _with_ends(log_tail, is_empty, is_full, (a >= 0) & (x >= 0))
@@ -172,7 +173,7 @@ def _log_beta_tail(
 ) -> Tensor:
     """`x` is the distance to the nearer end of the unit interval, which is 1 where `is_mirrored`."""
     a, b = torch.where(is_mirrored, b, a), torch.where(is_mirrored, a, b)
-    is_upper = is_mirrored != upper
+    is_upper = ~is_mirrored if upper else is_mirrored
     is_inside = is_positive_and_finite(a) & is_positive_and_finite(b) & (log_x > -math.inf)
     inner = [torch.where(is_inside, argument, 0.5) for argument in (a, b, x)]
     log_tail = in_chunks(

@@ -119,7 +119,7 @@ def _with_implicit_gradient(root: Tensor, tail: _Tail, log_p: Tensor) -> Tensor:
 def _smaller_tail(p: Tensor, is_inside: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
     """The log of the mass of the smaller tail, and whether that is the upper one."""
     p = torch.where(is_inside, p, 0.5)
-    return torch.where(p > 0.5, 1 - p, p).log(), (p > 0.5) != upper
+    return torch.where(p > 0.5, 1 - p, p).log(), p <= 0.5 if upper else p > 0.5
 
 
 def _with_ends(root: Tensor, p: Tensor, is_valid: Tensor, upper: bool) -> Tensor:

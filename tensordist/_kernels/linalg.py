@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from containers import in_forward_mode, is_traced, needs_gradient, unbroadcast
+from tensordist._kernels.precision import matmul
 
 
 def diagonal(matrix: Tensor) -> Tensor:
@@ -39,10 +40,10 @@ class _SharedCholesky(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (tril,) = ctx.saved_tensors
-        inner = (tril.mT @ gradient).tril()
+        inner = matmul(tril.mT, gradient).tril()
         inner = (inner + inner.tril(-1).mT) / 2
         inverse = invert_tril(tril)
-        outer = inverse.mT @ inner @ inverse
+        outer = matmul(matmul(inverse.mT, inner), inverse)
         return outer.flip(-2, -1) if ctx.from_last else outer, None
 
 
@@ -80,7 +81,7 @@ def _on_rows(operation: Callable[[Tensor, Tensor], Tensor], matrix: Tensor, rows
 
 
 def _product(matrix: Tensor, rows: Tensor) -> Tensor:
-    return rows @ matrix.mT
+    return matmul(rows, matrix.mT)
 
 
 def _solution(tril: Tensor, rows: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.devices import constant_table
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.quadrature import gauss_legendre
 
@@ -22,7 +23,7 @@ def _rule(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     bend = -loc.detach() / spread
     around = torch.linspace(-_REACH, _REACH, 5, dtype=loc.dtype, device=loc.device)
     peaks = [torch.minimum(bend, k * spread) + around for k in range(3)]
-    at_bend = bend + loc.new_tensor([-40, -12, -4, 0, 4, 12, 40]) / spread
+    at_bend = bend + constant_table((-40, -12, -4, 0, 4, 12, 40), loc) / spread
     at_bend = torch.minimum(at_bend.clamp(min=-_REACH), peaks[2][..., -1:])
     edges = torch.cat([*peaks, at_bend], -1).sort(-1).values.unsqueeze(-1)
     nodes, weights = gauss_legendre(16, loc)

@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
-from containers import needs_gradient
+from containers import is_free_to_read, is_traced, needs_gradient
+from tensordist._kernels.chunked import chunk_size
 
 
 def log_sum_exp(terms: Tensor, dim: int) -> Tensor:
@@ -17,38 +19,56 @@ def log_sum_exp(terms: Tensor, dim: int) -> Tensor:
     return total.clamp(min=0.5).log() + top.squeeze(dim)
 
 
-def least_float_where(
-    holds: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor, whole: bool, may_stop: bool
-) -> Tensor:
+def least_float_where(holds: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor, whole: bool) -> Tensor:
     """The least float from `lower` to `upper` at which a monotone condition holds, or else `upper`.
 
-    Bisecting floats by their rank takes at most one step for each bit, however far apart the ends are.
-    `whole` says that the condition changes only at integers, and `may_stop` that values may be read.
+    Searching floats by their rank takes at most one step for each bit, however far apart the ends are.
+    `holds` must broadcast over a leading dimension. `whole` says that it changes only at integers.
     """
-    info = torch.finfo(lower.dtype)
-    integer = torch.int64 if info.bits == 64 else torch.int32
-
-    def rank(x: Tensor) -> Tensor:
-        magnitude = x.abs().view(integer)
-        return torch.where(x < 0, -magnitude, magnitude)
-
-    def ranked(position: Tensor) -> Tensor:
-        magnitude = position.abs().view(lower.dtype)
-        return torch.where(position < 0, -magnitude, magnitude)
-
-    low, high = (rank(end.nan_to_num(0.0, math.inf, -math.inf)) for end in (lower, upper))
-    for _ in range(info.bits):
+    low, high = (_rank(end.nan_to_num(0.0, math.inf, -math.inf)) for end in (lower, upper))
+    if not is_free_to_read(lower):
+        return _ranked(_digit_by_digit(holds, low, high))
+    for _ in range(torch.iinfo(low.dtype).bits):
         middle = (low & high) + ((low ^ high) >> 1)  # Their sum could overflow.
-        reached = holds(ranked(middle))
+        reached = holds(_ranked(middle))
         low, high = (
             torch.where(reached, low, torch.minimum(middle + 1, high)),
             torch.where(reached, middle, high),
         )
         if whole:
-            low, high = rank(ranked(low).ceil()), rank(ranked(high).floor())
-        if may_stop and bool((low >= high).all()):
+            low, high = _rank(_ranked(low).ceil()), _rank(_ranked(high).floor())
+        if (low >= high).all():
             break
-    return ranked(high)
+    return _ranked(high)
+
+
+def _digit_by_digit(holds: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> Tensor:
+    """The search in a fixed number of steps. Each tries every value of the rank's next few bits at once."""
+    info, width = torch.iinfo(low.dtype), 2
+    if not is_traced():  # A small batch leaves room for wider digits.
+        width = next((bits for bits in (8, 4, 2) if low.numel() << bits <= chunk_size(low.device)), 1)
+    digits = torch.arange(2**width - 1, dtype=low.dtype, device=low.device).view(-1, *(1,) * low.ndim)
+    found = torch.full_like(low, info.min)
+    for shift in range(info.bits - width, -1, -width):
+        last = (found ^ (digits << shift)) | (2**shift - 1)  # The highest rank that has each digit.
+        reached = holds(_ranked(last.clamp(low, high))) & (last >= low) | (last >= high)
+        found = found ^ ((reached.cumsum(0) == 0).sum(0, dtype=low.dtype) << shift)
+    return found
+
+
+def _rank(x: Tensor) -> Tensor:
+    magnitude = _reinterpreted(x.abs(), torch.int64 if x.dtype is torch.float64 else torch.int32)
+    return torch.where(x < 0, -magnitude, magnitude)
+
+
+def _ranked(rank: Tensor) -> Tensor:
+    magnitude = _reinterpreted(rank.abs(), torch.float64 if rank.dtype is torch.int64 else torch.float32)
+    return torch.where(rank < 0, -magnitude, magnitude)
+
+
+def _reinterpreted(x: Tensor, dtype: torch.dtype) -> Tensor:
+    # `jit.trace` takes the dtype of a view for a size.
+    return torch.view_copy(x, dtype) if not is_compiling() and torch._C._is_tracing() else x.view(dtype)
 
 
 def following_root(

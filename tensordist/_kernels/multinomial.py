@@ -5,7 +5,6 @@ from functools import partial
 
 import torch
 from torch import Generator, Size, Tensor
-from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
 from tensordist._kernels.chunked import in_chunks
@@ -67,8 +66,7 @@ def multinomial_mode(trials: int, probs: Tensor) -> Tensor:
 
 
 def sample_multinomial(probs: Tensor, trials: int, shape: Size, generator: Generator | None) -> Tensor:
-    are_few = not is_compiling() and trials * shape.numel() <= 16384  # Then single trials are quicker.
-    if trials > 4 * probs.shape[-1] + 16 and not are_few:
+    if trials > 4 * probs.shape[-1] + 16:
         return _sample_by_halving(probs, trials, shape, generator)
     repeats = math.prod(shape[: len(shape) - probs.ndim + 1])
     classes = sample_along_rows(probs, repeats * trials, generator).unflatten(-1, (repeats, trials))

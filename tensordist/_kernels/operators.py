@@ -26,3 +26,11 @@ def define_elementwise(
     _LIBRARY.impl(name, lambda *arguments: function(*arguments).contiguous(), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, lambda first, second, last: last.new_empty(last.shape), "Meta")
     torch.library.register_vmap(f"tensordist::{name}", batched, lib=_LIBRARY)
+
+
+def random_token(like: Tensor) -> Tensor:
+    """An argument for a random operator, since a compiler merges calls that have the same ones.
+
+    It is empty, so as to take nothing from the generator.
+    """
+    return torch.rand(0, device=like.device)

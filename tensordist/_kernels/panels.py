@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.devices import constant_table
 from tensordist._kernels.quadrature import tanh_sinh
 from tensordist._kernels.row_chunks import may_occur
 
@@ -33,7 +34,7 @@ def closed_knots(knots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         1.0
     )
     knots = torch.where(knots.isinf(), middle, knots)
-    growth = leading(knots.new_tensor([math.expm1(step) for step in _TAIL_STEPS]), centre.ndim)
+    growth = leading(constant_table(tuple([math.expm1(step) for step in _TAIL_STEPS]), knots), centre.ndim)
     runs = []
     for sign in (-1, 1):
         is_open = (plain == sign * math.inf).any(0)

@@ -41,7 +41,7 @@ def in_float64(formula: Formula) -> Formula:
 
     @functools.wraps(formula)
     def widened(*arguments: Any, **options: Any) -> Any:
-        dtype = _first_tensor(arguments).dtype
+        dtype = first_tensor(arguments).dtype
         result = formula(*[_converted(argument, _wide) for argument in arguments], **options)
         return _converted(result, lambda x: x.to(dtype) if x.is_floating_point() else x)
 
@@ -53,7 +53,7 @@ def uses_float64(kernel: Formula) -> Formula:
 
     @functools.wraps(kernel)
     def placed(*arguments: Any, **options: Any) -> Any:
-        like = _first_tensor(arguments)
+        like = first_tensor(arguments)
         if like.is_cpu or has_float64(like.device):
             return kernel(*arguments, **options)
         result = kernel(*[_on_cpu(argument) for argument in arguments], **options)
@@ -62,7 +62,23 @@ def uses_float64(kernel: Formula) -> Formula:
     return cast(Formula, placed)
 
 
-def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
+def matmul(first: Tensor, second: Tensor) -> Tensor:
+    """`first @ second` with all the digits of its dtype, even where TF32 is allowed, which would keep three."""
+    if first.dtype is torch.float32 and _rounds_products(first.is_cpu) and has_float64(first.device):
+        return (_wide(first) @ _wide(second)).float()
+    return first @ second
+
+
+def _rounds_products(on_cpu: bool) -> bool:
+    if not hasattr(torch._C, "_get_fp32_precision_getter"):  # Before torch 2.9.
+        return torch.get_float32_matmul_precision() != "highest"
+    return torch._C._get_fp32_precision_getter("mkldnn" if on_cpu else "cuda", "matmul") in ("tf32", "bf16")
+
+
+_rounds_products._dynamo_marked_constant = True  # type: ignore[attr-defined]  # The compiler guards on TF32.
+
+
+def first_tensor(arguments: tuple[Any, ...]) -> Tensor:
     for argument in arguments:
         if isinstance(argument, Tensor):
             return argument

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tensordist._kernels.devices import constant_table
+
 
 def gauss_legendre(order: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """Return the nodes and weights on (0, 1) that are exact below degree `2 * order`.
@@ -18,10 +20,8 @@ def gauss_legendre(order: int, like: Tensor) -> tuple[Tensor, Tensor]:
     >>> (weights * nodes**3).sum()
     tensor(0.2500)
     """
-    # The cache saves a copy to the device on each call, but must never hold a tracer's tensors.
-    if torch.compiler.is_compiling() or type(like) is not Tensor:
-        return _legendre_tensors(order, like.dtype, like.device)
-    return _cached_legendre_tensors(order, like.dtype, like.device)
+    nodes, weights = _legendre_table(operator.index(order))  # The compiler needs a concrete int.
+    return constant_table(nodes, like), constant_table(weights, like)
 
 
 def tanh_sinh(order: int, like: Tensor, reach: float = 3.2) -> tuple[Tensor, Tensor, Tensor]:
@@ -40,22 +40,16 @@ def tanh_sinh(order: int, like: Tensor, reach: float = 3.2) -> tuple[Tensor, Ten
     return nodes, complements, nodes * complements * steps.cosh() * (2 * math.pi * reach / (order - 1))
 
 
-def _legendre_table(order: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+@functools.cache
+def _legendre_numbers(order: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     nodes, weights = np.polynomial.legendre.leggauss(order)
     return tuple(((nodes + 1) / 2).tolist()), tuple((weights / 2).tolist())
 
 
-# This is all that torch.compiler.assume_constant_result does, less importing the compiler.
+def _legendre_table(order: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    return _legendre_numbers(order)
+
+
+# This is all that torch.compiler.assume_constant_result does, less importing the compiler. It would look
+# inside a function that is itself cached.
 _legendre_table._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-def _legendre_tensors(order: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    nodes, weights = _legendre_table(operator.index(order))  # The compiler needs a concrete int.
-    return torch.tensor(nodes, dtype=dtype, device=device), torch.tensor(weights, dtype=dtype, device=device)
-
-
-@functools.cache
-def _cached_legendre_tensors(order: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    # A tensor made under `torch.func` belongs to that one call.
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
-        return _legendre_tensors(order, dtype, device)

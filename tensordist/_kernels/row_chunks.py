@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from containers import is_readable, is_traced
+from containers import is_free_to_read, is_traced
+from tensordist._kernels.chunked import chunk_size
+from tensordist._kernels.precision import first_tensor
 
 _POINTS_AT_ONCE = 2**18
 
@@ -21,7 +23,7 @@ def in_row_chunks(function: Callable[..., Tensor], points: int, *arguments: Any)
     if is_traced():
         return function(*arguments)
     shape = torch.broadcast_shapes(*(argument.shape for argument in arguments))
-    rows = max(1, _POINTS_AT_ONCE // max(1, points))
+    rows = max(1, chunk_size(first_tensor(arguments).device, _POINTS_AT_ONCE) // max(1, points))
     if shape.numel() <= rows:
         return function(*arguments)
     try:
@@ -42,4 +44,4 @@ def may_occur(condition: Tensor) -> bool:
 
     Only on the CPU is it free to look.
     """
-    return not (condition.is_cpu and is_readable(condition)) or bool(condition.any())
+    return not is_free_to_read(condition) or bool(condition.any())

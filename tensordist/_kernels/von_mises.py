@@ -8,10 +8,12 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Generator, Size, Tensor
 
-from containers import is_readable
+from containers import is_free_to_read, is_recorded
+from tensordist._kernels.noise import uniform_noise
 from tensordist._kernels.normal import normal_icdf
+from tensordist._kernels.operators import define_elementwise, random_token
 from tensordist._kernels.quadrature import gauss_legendre
 from tensordist._kernels.stirling import polynomial
 
@@ -167,7 +169,21 @@ def concentration_divergence(p: Tensor, q: Tensor) -> Tensor:
     return torch.where(is_near, (masses * (spread.expm1() - spread)).sum(-1).log1p(), far)
 
 
-def sample(concentration: Tensor, uniform: Callable[[], Tensor]) -> Tensor:
+def sample(concentration: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    if generator is None and is_recorded():  # Unrolled, the loop would take other numbers from the generator.
+        spread = concentration.detach().expand(shape)
+        return torch.ops.tensordist.von_mises(random_token(spread), spread, spread)  # type: ignore[no-any-return]
+    return _sample_by_rejection(concentration, lambda: uniform_noise(concentration, shape, generator))
+
+
+define_elementwise(
+    "von_mises",
+    lambda _, __, spread: _sample_by_rejection(spread, lambda: uniform_noise(spread, spread.shape, None)),
+    random=True,
+)
+
+
+def _sample_by_rejection(concentration: Tensor, uniform: Callable[[], Tensor]) -> Tensor:
     """Return samples by Best and Fisher's (1979) rejection from a wrapped Cauchy distribution.
 
     It is written in tan(θ / 2), where their form takes the arc cosine of a number that rounds to 1.
@@ -183,7 +199,7 @@ def sample(concentration: Tensor, uniform: Callable[[], Tensor]) -> Tensor:
         return tangent, uniform() > level * torch.exp(1 - level)
 
     tangent, is_rejected = propose()
-    may_stop_early = tangent.is_cpu and is_readable(tangent)  # Only on the CPU is it free to look.
+    may_stop_early = is_free_to_read(tangent)
     for _ in range(_MAX_ROUNDS):
         if may_stop_early and not is_rejected.any():
             break

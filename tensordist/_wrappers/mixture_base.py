@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Size, Tensor
 from typing_extensions import Self
 
-from containers import MismatchError, is_readable, needs_gradient
+from containers import MismatchError, needs_gradient
 from tensordist._core import TensorDistribution, elementwise, sum_last
 from tensordist._core.evaluation import operands
 from tensordist._core.expectations import quadrature
@@ -170,7 +170,7 @@ class MixtureBase(TensorDistribution):
         if not all(_has_smooth_cdf(member) for member in self._members()):
             return False
         jumps = self._jumps()
-        return jumps is None or not is_readable(jumps) or not jumps.any()
+        return jumps is None or not self._may_read(jumps) or not jumps.any()
 
     def _has_pathwise_gradient(self) -> bool:
         return not learns_weights(self) and super()._has_pathwise_gradient()
@@ -298,7 +298,7 @@ class MixtureBase(TensorDistribution):
         end = torch.where(level == 0, lower, upper)
         lower, upper = torch.where(inside, lower, end), torch.where(inside, upper, end)
         is_whole = all(is_integer_range(member.support) for member in self._members())
-        quantile = least_float_where(reached, lower, upper, is_whole, is_readable(lower))
+        quantile = least_float_where(reached, lower, upper, is_whole)
         quantile = torch.where(inside & ~lower.isnan(), quantile, end)
         if is_whole or not (torch.is_grad_enabled() or needs_gradient(value)):
             return quantile

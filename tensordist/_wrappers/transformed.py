@@ -10,7 +10,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, Transform, constraints
 from typing_extensions import Self
 
-from containers import DeviceLike, in_forward_mode
+from containers import DeviceLike, in_forward_mode, is_recorded
 from tensordist._core import (
     TensorDistribution,
     call_sampler,
@@ -133,7 +133,7 @@ class TransformedDistribution(TransformedState):
         steps, rank = self._steps(), len(self._family_event_shape())
         images, discrete = self._images(steps), self._is_discrete()
         # Just inside an end one inverse is finite, but what follows it could overflow into a NaN gradient.
-        fragile = (torch.is_grad_enabled() or in_forward_mode()) and (
+        fragile = (torch.is_grad_enabled() or in_forward_mode() or is_recorded()) and (
             len(steps) > 1 or not is_real(images[0][0])
         )
         y, outside, judged = value, None, False

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from containers import Node, is_readable
+from containers import Node
 from kl_registry import has_kl, kl_divergence
 from tensordist._core import (
     register_kl,
@@ -49,7 +49,7 @@ def _share_a_bijection(p: TransformedDistribution, q: TransformedDistribution) -
     pairs = _parameter_pairs(p, q)
     if pairs is None or not all(step.is_injective for step in p._steps()) or not has_kl(p._base, q._base):
         return False
-    if is_readable(p._reference()):
+    if p._may_read(p._reference()):
         return all(bool((left == right).all()) for left, right in pairs)
     # Unable to compare, prefer the route that is right for unequal transforms too.
     return not (pairs and p._starts_with_a_rescaling() and q._starts_with_a_rescaling())
@@ -58,7 +58,7 @@ def _share_a_bijection(p: TransformedDistribution, q: TransformedDistribution) -
 @register_kl(TransformedDistribution, TransformedDistribution, applies=_share_a_bijection)
 def _transformed_transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tensor:
     divergence = kl_divergence(p._base, q._base)
-    if not is_readable(divergence):  # Nobody could check that the transforms agree, or raise.
+    if not p._may_read(p._reference()):  # Nobody could check that the transforms agree, or raise.
         for left, right in _parameter_pairs(p, q) or ():
             divergence = torch.where((left == right).all(), divergence, math.nan)
     return divergence

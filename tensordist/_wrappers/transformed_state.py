@@ -13,13 +13,14 @@ from typing_extensions import Self
 
 from containers import DeviceLike, MismatchError, Node
 from tensordist._core import TensorDistribution
-from tensordist._core.broadcasting import placed
+from tensordist._core.broadcasting import following, placed
 from tensordist._core.components import as_component, torch_component
 from tensordist._core.declarations import Declaration
 from tensordist._core.foreign import HoldsForeign
 from tensordist._core.padding import FIRST_ROW
 from tensordist._core.shared import Shared
 from tensordist._core.support import interior_point
+from tensordist._kernels.devices import tensor_on
 from tensordist._transforms.conditional import with_event_dims
 from tensordist._transforms.steps import Step, input_shapes, shape_after, working_steps
 from tensordist._transforms.storage import (
@@ -58,10 +59,13 @@ class TransformedState(HoldsForeign):
         for transform in chain:
             if not isinstance(transform, Transform):
                 raise ValueError(f"{_NAME}: transforms must be Transforms, got a {type(transform).__name__}")
-        base = as_component(distribution, _NAME, "base_distribution")
-        chain = with_event_dims(chain, len(base.event_shape))
-        base, event_shape = _fitted(base, chain)
+        given = as_component(distribution, _NAME, "base_distribution")
+        chain = with_event_dims(chain, len(given.event_shape))
+        base, event_shape = _fitted(given, chain)
         records, values = _recorded(base, chain)
+        for value, _ in values.values():
+            if isinstance(value, Tensor) and not value.is_cpu and base._reference().is_cpu:
+                base = _fitted(following(given, value.device), chain)[0]
         static = {"transforms": records, "event_shape": event_shape}
         for key, (value, _) in values.items():
             if isinstance(value, (int, float, Shared)):
@@ -236,6 +240,6 @@ def _leaves(base: TensorDistribution, values: Values) -> dict[str, Any]:
         if isinstance(value, (Tensor, Node)):
             leaf = placed(_NAME, key, value, dtype, like.device)
         else:
-            leaf = torch.tensor(value, dtype=dtype, device=like.device)
+            leaf = tensor_on(like.device, value, dtype)
         data[key] = leaf if leaf.shape == shape else leaf.expand(shape)
     return data

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.distributions import Distribution, biject_to, constraints, transform_to
 
-from containers import NO_STATIC, DeviceLike, MismatchError, Path, as_device, check_names
+from containers import NO_STATIC, DeviceLike, MismatchError, Path, as_device, check_names, is_recorded
 from tensordist._core import TensorDistribution, sum_last
 from tensordist._core.broadcasting import assemble
 from tensordist._core.components import as_component, as_given, torch_component
@@ -182,7 +182,8 @@ class Mixture(MixtureBase):
         if not draws_records(self):
             return super().sample(sample_shape, generator)
         with torch.no_grad():
-            return self._sample(self._extended(sample_shape), generator)
+            samples = self._sample(self._extended(sample_shape), generator)
+        return samples.detach() if is_recorded() else samples
 
     def log_prob(self, value: Any) -> Tensor:
         if not draws_records(self):

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 
 from tensordist._core import TensorDistribution, sum_last
+from tensordist._core.broadcasting import following
 from tensordist._core.support import innermost, satisfies
 from tensordist._core.validation import check_event_shape, refusal
+from tensordist._kernels.devices import tensor_on
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import NamedParts
 
@@ -51,10 +53,10 @@ def in_support(d: Any, value: Any) -> Tensor:
 
 
 def as_value(d: TensorDistribution, value: Any) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
     like = d._reference()
-    return torch.tensor(value, dtype=torch.promote_types(like.dtype, torch.float32), device=like.device)
+    if isinstance(value, Tensor):
+        return value if like.is_cpu else following(value, like.device)
+    return tensor_on(like.device, value, torch.promote_types(like.dtype, torch.float32))
 
 
 def check_in_support(d: Any, value: Tensor) -> None:

@@ -7,16 +7,7 @@ import tensordist as td
 from tensordist.testing._subject import answer, unvalidated
 from tests.cases import ORDINARY
 from tests.families.crossing import each, tensors_of
-
-# Compiling is slow, so each family is compiled at its first case.
-ONE_EACH = list({type(case.build()): case for case in reversed(ORDINARY)}.values())[::-1]
-
-
-def rebuilt(d):
-    """Through the constructor, where that takes just what is stored."""
-    if type(d).__init__ is td.TensorDistribution.__init__:
-        return type(d)(**d._data, **d._static, event_dims=d.event_dims)
-    return d
+from tests.modes.questions import ONE_EACH, rebuilt
 
 
 @each(ONE_EACH)
@@ -34,10 +25,13 @@ def test_compile(case):
         return made[1:], made.log_prob(value), made.sample()
 
     compiled = torch.compile(work, backend=counting, fullgraph=True)
-    for size in (11, 13, 17, 19):
+    for size in (11, 13, 17, 2000):
         d = row.expand(size).clone()
         value = d.sample()
+        torch.manual_seed(size)
         rest, scores, draws = compiled(d, value)
+        torch.manual_seed(size)
+        torch.testing.assert_close(tensors_of(draws), tensors_of(d.sample()), rtol=1e-4, atol=1e-5)
         assert type(rest) is type(d)
         assert rest.shape == (size - 1,)
         torch.testing.assert_close(scores, d.log_prob(value), rtol=1e-4, atol=1e-5)

@@ -167,6 +167,34 @@ def test_auto_normal_serves_a_subsample_of_another_size():
     assert [guide(size)["z"].shape for size in (4, 7)] == [(4,), (7,)]
 
 
+def test_nuts_compiles_a_censored_gamma_model():
+    times = torch.tensor([0.4, 1.1, 0.7, 1.9, 1.3, 0.9])
+
+    def log_likelihood(concentration):
+        lifetime = td.Gamma(concentration, 1.5)
+        return lifetime.log_prob(times).sum(-1) + 4 * lifetime.log_survival(2.0).squeeze(-1)
+
+    def model():
+        concentration = pyro.sample("concentration", ours.LogNormal(0.0, 1.0))
+        pyro.factor("lifetimes", log_likelihood(concentration.unsqueeze(-1)))
+
+    kernel = infer.NUTS(model, jit_compile=True, ignore_jit_warnings=True, max_tree_depth=2)
+    mcmc = infer.MCMC(kernel, 250, 50, disable_progbar=True)
+    mcmc.run()
+    grid = torch.linspace(0.2, 8, 400)
+    a = grid[:, None]
+    likelihood = (
+        dist.Gamma(a, 1.5).log_prob(times).sum(-1)
+        + 4 * torch.special.gammaincc(grid, torch.tensor(3.0)).log()
+    )
+    weights = (dist.LogNormal(0.0, 1.0).log_prob(grid) + likelihood).softmax(0)
+    mean = weights @ grid
+    draws = mcmc.get_samples()["concentration"]
+    assert_close(
+        (draws.mean(), draws.std()), (mean, (weights @ (grid - mean) ** 2).sqrt()), rtol=0, atol=0.15
+    )
+
+
 def test_nuts_samples_a_truncated_posterior():
     def model():
         mean = pyro.sample("mean", ours.TruncatedNormal(0.0, 1.0, 1.0, torch.inf))

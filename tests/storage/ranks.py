@@ -62,6 +62,25 @@ def check_send_and_recv(rank):
         send(first.flip(0), 0)
 
 
+def check_a_backend_that_has_no_tags_and_no_any_source(rank):
+    receive = dist.recv
+
+    def as_nccl(tensor, src, *rest):
+        assert src is not None
+        return receive(tensor, src, *rest)
+
+    with (
+        mock.patch.object(dist, "get_backend_config", return_value="cpu:nccl"),
+        mock.patch.object(dist, "recv", as_nccl),
+    ):
+        with pytest.raises(ValueError, match="nccl has no tags"):
+            recv(0, tag=7) if rank else send(rollout(), 1, tag=7)
+        three_ranks = mock.patch.object(dist, "get_process_group_ranks", return_value=[0, 1, 2])
+        with three_ranks, pytest.raises(ValueError, match="nccl cannot receive from any rank; pass src"):
+            recv()
+        assert_same(recv(), rollout()) if rank else send(rollout(), 1)
+
+
 def check_received_leaves_own_their_memory(rank):
     for _, tensor in all_gather(rollout().contiguous())[0]._tensors():
         assert tensor.untyped_storage().nbytes() == tensor.nbytes

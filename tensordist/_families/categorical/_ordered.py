@@ -95,10 +95,10 @@ class OrderedClasses(CategoricalBase):
         return self._number_of(index).masked_fill(~((value >= 0) & (value <= 1)), math.nan)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
-        with torch.no_grad():
-            log_probs, (below, above) = self._log_probs(), self._tail_tables()
-            log_above = _log_running_sum(log_probs.flip(-1), below.flip(-1)).flip(-1)
-            steps = (_log_running_sum(log_probs, above) - log_above)[..., 1:]
+        fixed = self.detach()
+        log_probs, (below, above) = fixed._log_probs(), fixed._tail_tables()
+        log_above = _log_running_sum(log_probs.flip(-1), below.flip(-1)).flip(-1)
+        steps = (_log_running_sum(log_probs, above) - log_above)[..., 1:]
         return self._number_of(search(steps.detach(), logit.detach()).clamp(max=self._num_events - 1))
 
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:

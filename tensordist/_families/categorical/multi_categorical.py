@@ -16,6 +16,7 @@ from tensordist._families.categorical._base import (
     unimix_parameter,
 )
 from tensordist._families.categorical.categorical import Categorical
+from tensordist._kernels.devices import constant_table
 
 
 def _as_sizes(sizes: Any) -> tuple[int, ...]:
@@ -63,7 +64,7 @@ class MultiCategorical(CategoricalBase):
 
     @property
     def _support(self) -> Any:
-        last = torch.tensor(self.sizes, device=self._table.device) - 1
+        last = constant_table(tuple(self.sizes), self._table, torch.int64) - 1
         return constraints.independent(constraints.integer_interval(0, last), 1)
 
     def _family_event_shape(self) -> Size:

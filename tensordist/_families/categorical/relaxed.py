@@ -74,8 +74,8 @@ class _Concrete(CategoricalBase):
         return (finite - noise) / temperature + (log_weights - finite).detach()
 
     def _noise(self, shape: Size, generator: Generator | None) -> Tensor:
-        uniform = self._uniform((*shape, self._num_events), generator)
-        return class_major_noise(uniform).clamp_min_(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_()
+        uniform = class_major_noise(self._table, shape, generator)
+        return uniform.clamp_min_(torch.finfo(uniform.dtype).eps / 4).log_().neg_().log_()
 
     def _density_terms(self, logs: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's term in the log density of finite `logs`, and which classes are present."""

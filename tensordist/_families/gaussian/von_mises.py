@@ -27,7 +27,7 @@ class VonMises(TensorDistribution):
     _cdf_covers_ends = True
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        offsets = circle.sample(compact(self.concentration), lambda: self._uniform(shape, generator))
+        offsets = circle.sample(compact(self.concentration), shape, generator)
         return circle.wrapped(self.loc + offsets)
 
     def _log_prob(self, value: Tensor) -> Tensor:

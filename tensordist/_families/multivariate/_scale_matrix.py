@@ -8,7 +8,7 @@ from containers import MismatchError
 from tensordist._core import TensorDistribution, once_per_matrix
 from tensordist._kernels.covariances import Dense, Precision
 from tensordist._kernels.linalg import cholesky, invert_tril
-from tensordist._kernels.precision import HALF
+from tensordist._kernels.precision import HALF, matmul
 
 
 class ScaleMatrix(TensorDistribution):
@@ -43,14 +43,14 @@ class ScaleMatrix(TensorDistribution):
         if name == "covariance_matrix":
             return matrix
         tril = self._tril()
-        return tril @ tril.mT
+        return matmul(tril, tril.mT)
 
     @once_per_matrix
     def _derive(self, name: str) -> Any:
         working = self.float() if self.dtype in HALF else self
         if name == "precision_matrix":
             inverse = invert_tril(working._tril())
-            matrix = inverse.mT @ inverse
+            matrix = matmul(inverse.mT, inverse)
         else:
             matrix = working._tril() if name == "scale_tril" else working._covariance()
         return matrix.to(self.dtype).expand(self._full_shape + matrix.shape[-2:])

@@ -22,7 +22,7 @@ from tensordist._kernels.linalg import (
     sum_of_squares,
 )
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
-from tensordist._kernels.precision import in_float64
+from tensordist._kernels.precision import in_float64, matmul
 from tensordist._kernels.stirling import digamma_remainder, log_gamma_kernel, stirling_remainder
 
 
@@ -80,7 +80,7 @@ class Wishart(ScaleMatrix):
     @once_per_matrix
     def _from_noise(self, transposed: Tensor) -> Tensor:
         vectors = multiply_rows(self._tril(), transposed)
-        half = (vectors.mT @ vectors) / 2
+        half = matmul(vectors.mT, vectors) / 2
         return half + half.mT
 
     def _keep_inside(self, samples: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Size, Tensor, nn
+from torch.distributions import Distribution
 
-from containers import Path, describe, is_readable
+from containers import Path, describe, is_free_to_read, is_readable
 
 
 class Part(nn.Module):
@@ -79,7 +80,9 @@ class Part(nn.Module):
                 f"{self.name} takes a mask whose shape ends with {tuple(like.shape[ndim:])} and broadcasts to "
                 f"{tuple(like.shape)}, got {tuple(mask.shape)}"
             )
-        if mask.dtype is not torch.bool and is_readable(mask):
+        # Only validation may make the host wait for a device.
+        is_checked = is_free_to_read(mask) or (Distribution._validate_args and is_readable(mask))
+        if mask.dtype is not torch.bool and is_checked:
             codes = self.read(mask, ())[0]
             if not np.isin(codes, range(largest_code + 1)).all():
                 raise ValueError(

@@ -1,0 +1,172 @@
+"""The table of cases under jit.trace, fake tensors and saved-tensor hooks, against plain eager code."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils.checkpoint import checkpoint
+
+import tensordist as td
+from tests.cases import ORDINARY
+from tests.containers.kinds import assert_same, categorical, dataclass, flat_dict, normal
+from tests.families.crossing import each, tensors_of
+from tests.modes.questions import (
+    HOT,
+    ONE_EACH,
+    affordable,
+    answerable,
+    answers,
+    assert_agree,
+    inputs_of,
+    learning,
+    with_gradients,
+)
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),  # At each look at a shape.
+    pytest.mark.filterwarnings("ignore:`torch.jit.trace"),  # torch deprecates it, and Pyro relies on it.
+]
+
+COMMON = (td.Normal, td.TanhNormal, td.Categorical, td.Gamma, td.Binomial, td.MultivariateNormal, td.Joint)
+
+
+def of_leaves(x, questions):
+    spec = tree_flatten(x)[1]
+    return lambda *leaves: tuple(tensors_of(answers(tree_unflatten(list(leaves), spec), questions)))
+
+
+def assert_same_function(got, want, x):
+    def results(function):
+        torch.manual_seed(0)
+        return with_gradients({"answers": list(function(*tree_leaves(x)))}, x)
+
+    assert_agree(results(got), results(want))
+
+
+@each(ORDINARY)
+def test_jit_trace(case):
+    """Traced on equal operands without gradients, and run on more rows, of unequal ones, with gradients."""
+    x = inputs_of(case, shift=0, dtype=torch.float64)
+    function = of_leaves(x, affordable(x) if case in ONE_EACH else answerable(x, HOT))
+    with torch.jit.optimized_execution(False):
+        with torch.no_grad():
+            traced = torch.jit.trace(function, tuple(tree_leaves(x)), check_trace=False)
+        assert_same_function(
+            traced, function, learning(inputs_of(case, (2, 0, 1, 1, 0), dtype=torch.float64))
+        )
+
+
+@each(ONE_EACH)
+def test_a_traced_module_passes_the_check_of_its_graph(case):
+    x = learning(inputs_of(case))
+    function = of_leaves(x, answerable(x, ("log_prob", "kl", "entropy")))
+    is_learned = [leaf.requires_grad for leaf in tree_leaves(x)]
+
+    class Module(torch.nn.Module):
+        def forward(
+            self, *leaves
+        ):  # The check traces again under no_grad, where no product needs a gradient.
+            return function(*[leaf * 1 if learned else leaf for leaf, learned in zip(leaves, is_learned)])
+
+    with torch.jit.optimized_execution(False):
+        assert_same_function(torch.jit.trace(Module(), tuple(tree_leaves(x))), function, x)
+
+
+def test_no_formula_relies_on_no_grad():
+    """A trace does not record it, so what it shields would get gradients there."""
+    folders = [Path(td.__file__).parent / name for name in ("_kernels", "_families")]
+    paths = [path for folder in folders for path in folder.rglob("*.py")]
+    assert paths
+    assert [path.name for path in paths if re.search(r"torch\.no_grad\(", path.read_text("utf-8"))] == []
+
+
+def test_a_traced_kl_notices_that_bounds_differ():
+    def divergence(low, other_low):
+        return td.kl_divergence(td.TanhNormal(0.3, 0.7, low, 1.0), td.TanhNormal(0.3, 0.7, other_low, 1.0))
+
+    traced = torch.jit.trace(divergence, (torch.tensor(-1.0), torch.tensor(-1.0)))
+    bounds = torch.tensor(-1.0), torch.tensor(-2.0)
+    assert traced(*bounds) > 0.1
+    torch.testing.assert_close(traced(*bounds), divergence(*bounds))
+
+
+@pytest.mark.parametrize(("traced_at", "run_at"), [(3, 5000), (5000, 3), (5000, 9000)])
+def test_a_trace_serves_sizes_on_either_side_of_a_chunk(traced_at, run_at):
+    def function(a):
+        return td.Gamma(a, 1.0).cdf(2.0)
+
+    a = torch.rand(run_at) + 1
+    got = torch.jit.trace(function, torch.ones(traced_at), check_trace=False)(a)
+    torch.testing.assert_close(got, torch.special.gammainc(a, torch.tensor(2.0)))
+
+
+def test_a_search_under_a_trace_and_fake_tensors():
+    def quantile(loc, level):
+        return td.MixtureSameFamily(td.Categorical(logits=loc / 3), td.Logistic(loc, 1.0)).icdf(level)
+
+    inputs = torch.tensor([[0.0, 3.0], [-2.0, 1.0]]), torch.tensor([1e-9, 0.7])
+    with torch.jit.optimized_execution(False):
+        traced = torch.jit.trace(quantile, (torch.zeros(3, 2), torch.rand(3)), check_trace=False)
+        torch.testing.assert_close(traced(*inputs), quantile(*inputs))
+    with FakeTensorMode() as mode:
+        assert quantile(*map(mode.from_tensor, inputs)).shape == (2,)
+
+
+def test_a_traced_index_may_turn_negative():
+    traced = torch.jit.trace(lambda x, i: td.Normal(x, 1.0)[i].mean, (torch.zeros(3), torch.tensor([0, 1])))
+    assert traced(torch.arange(3.0), torch.tensor([-1, 0])).tolist() == [2, 0]
+
+
+@each(ONE_EACH)
+def test_fake_tensors(case):
+    x = inputs_of(case)
+    questions = affordable(x)
+    with FakeTensorMode() as mode:
+        found = tensors_of(answers(tree_map_only(torch.Tensor, mode.from_tensor, x), questions))
+    want = tensors_of(answers(x, questions))
+    assert [(y.shape, y.dtype) for y in found] == [(y.shape, y.dtype) for y in want]
+
+
+@each([case for case in ONE_EACH if isinstance(case.build(), COMMON)])
+def test_make_fx(case):
+    x = inputs_of(case, shift=0)
+    function = of_leaves(x, answerable(x, ("log_prob", "sample")))
+    graph = make_fx(function, tracing_mode="fake")(*tree_leaves(x))
+    assert_same_function(graph, function, inputs_of(case, (2, 0, 1)))
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+@pytest.mark.parametrize("kind", [flat_dict, dataclass, normal, categorical])
+def test_make_fx_of_batch_operations(kind, mode):
+    def moves(x, index):
+        x = torch.cat([x[1:], x[:1]]).view(-1, 2).transpose(0, 1)[:, index].clone()
+        x[0] = x[1].flip(0)
+        return x[index % 2]
+
+    graph = make_fx(lambda rows, index: tensors_of(moves(kind(rows), index)), tracing_mode=mode)
+    rows, index = torch.arange(8).flip(0), torch.tensor([3, -1, 0])
+    found = graph(torch.arange(8), torch.tensor([0, 1, 2]))(rows, index)
+    for got, want in zip(found, tensors_of(kind(moves(rows, index))), strict=True):
+        assert_same(got, want)
+
+
+@each(ONE_EACH)
+def test_saved_tensor_hooks(case):
+    """Under hooks a saved tensor comes back as another one, with other strides, or is computed again."""
+    x = inputs_of(case, dtype=torch.float64)
+    x = learning(x._replace(other=x.other[:1]))
+    x = x._replace(other=x.other.expand(3))
+    function = of_leaves(x, affordable(x))
+
+    def offloaded(*leaves):
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda saved: saved.detach().contiguous().clone(), lambda y: y
+        ):
+            return function(*leaves)
+
+    assert_same_function(offloaded, function, x)
+    assert_same_function(lambda *leaves: checkpoint(function, *leaves, use_reentrant=False), function, x)
