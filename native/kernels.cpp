@@ -46,6 +46,7 @@ constexpr Kernel kernel(const char* name) {
 // Each stands in for the `@native` function of its name, or for a method in `_families/fused.py`.
 constinit const Kernel KERNELS[] = {
     kernel<IsWithin>("is_within"),
+    kernel<IsOnSimplex>("is_on_simplex"),
     kernel<AreLogits>("are_logits"),
     kernel<NormalLogProb>("normal_log_prob"),
     kernel<NormalEntropy>("normal_entropy"),

@@ -40,6 +40,17 @@ inline Where is_on_simplex(const Rows<double>& rows, const Doubles* x) {
     return magnitude(rows.sum([&](Index k) { return x[k]; }) - 1) < 7e-7;
 }
 
+struct IsOnSimplex : Rowwise {
+    static constexpr const char *kInputs = "R", *kOutputs = "";
+    static constexpr int kNanoseconds = 1, kScratchTables = 1;
+
+    static void forward(Rows<double>& rows) {
+        const Doubles* x = rows.read_table(0, 0);
+        const Doubles faults = rows.sum([&](Index k) { return select(x[k] >= 0, 0.0, kNaN); });
+        rows.write(0, only_where(is_on_simplex(rows, x), faults));
+    }
+};
+
 struct MultinomialLogProb : Rowwise {
     static constexpr const char* kInputs = "OOaR";
     static constexpr unsigned kDifferentiable = 0b0011;

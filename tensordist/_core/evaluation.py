@@ -20,6 +20,7 @@ from tensordist._core.support import (
     is_real,
     satisfies,
 )
+from tensordist._kernels.checks import surely_satisfies
 from tensordist._kernels.devices import tensor_on
 from tensordist._kernels.precision import HALF, working_dtype
 
@@ -122,7 +123,7 @@ def sum_last(terms: Tensor, dims: int) -> Tensor:
 def log_prob_anywhere(d: Any, value: Tensor) -> Tensor:
     """-inf outside the support, where the formula gets a point inside instead, so that no NaN arises."""
     support = d._support
-    if support is None or is_real(innermost(support)):
+    if support is None or is_real(innermost(support)) or surely_satisfies(support, value):
         return d._log_prob(value)  # type: ignore[no-any-return]
     if is_integer_range(support):
         return _log_prob_of_counts(d, value, *bounds(support))

@@ -103,8 +103,11 @@ class Adapter(TorchDistribution):
         self.distribution._validate_sample(value)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Any:
-        new = _adapt(self.distribution.expand(Size(batch_shape)))
-        new.has_rsample = self.has_rsample
+        new = object.__new__(type(self))
+        vars(new).update(vars(self))
+        if batch_shape != self._batch_shape:  # A plate expands every site, even to the shape that it has.
+            new.distribution = self.distribution.expand(Size(batch_shape))
+            new._batch_shape = new.distribution.batch_shape
         return new
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Any:

@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 from torch.distributions import constraints
 
-from tensordist._kernels.native import native_check
+from tensordist._kernels.native import may_run_natively, native_check
 
 surely_is_within, _are_logits = native_check("is_within"), native_check("are_logits")
+_is_on_simplex = native_check("is_on_simplex")
 
 # The ends of each kind of constraint, whether a value may lie on each, and whether it must be whole.
 INTERVALS: dict[type, Callable[[Any], tuple[Any, Any, bool, bool, bool]]] = {
@@ -34,6 +35,10 @@ def interval_of(constraint: Any) -> tuple[Any, ...] | None:
 
 
 def surely_satisfies(constraint: Any, value: Tensor) -> bool:
+    if not may_run_natively():
+        return False
+    if constraint is constraints.simplex:
+        return _is_on_simplex(value)
     interval = interval_of(constraint)
     return interval is not None and surely_is_within(value, *interval)
 

@@ -19,11 +19,15 @@ from tensordist._core.support import (
     is_real,
     satisfies,
 )
+from tensordist._kernels.checks import INTERVALS
 from tensordist._kernels.open_interval import clamp_between
 
 
 class Span(constraints.interval):
     """An interval with an end that may be infinite, which only its value can tell."""
+
+
+INTERVALS[Span] = INTERVALS[constraints.interval]
 
 
 def _narrowest_kind(span: Span) -> Any:

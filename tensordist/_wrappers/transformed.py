@@ -22,6 +22,7 @@ from tensordist._core.evaluation import has_density
 from tensordist._core.expectations import quadrature
 from tensordist._core.support import atoms_of, bounds, innermost, interior_point, is_interval, is_real
 from tensordist._core.tails import OPPOSITE, quantile_with_ends, tail_with_ends
+from tensordist._kernels.checks import surely_satisfies
 from tensordist._transforms.converters import Affine
 from tensordist._transforms.images import lies_outside, pulled_inside, reduced_dims
 from tensordist._transforms.steps import Step
@@ -141,7 +142,7 @@ class TransformedDistribution(TransformedState):
         for step, (support, exact) in zip(steps[::-1], images[::-1]):
             domain, codomain = step.transform.domain, step.transform.codomain
             if not step.remembers(y):
-                if not judged and not is_real(support):
+                if not (judged or is_real(support) or surely_satisfies(support, y)):
                     strays = lies_outside(support, y)
                     if fragile and is_interval(support):
                         y = torch.where(strays, interior_point(support, y), y)

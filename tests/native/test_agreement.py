@@ -66,7 +66,11 @@ def assert_agree(use, event_dims, tensors, dtype):
 
 
 def test_every_kernel_has_a_use(extension):
-    assert {use.kernel for use in USES} == set(extension.KERNELS) - {"is_within", "are_logits"}
+    assert {use.kernel for use in USES} == set(extension.KERNELS) - {
+        "is_within",
+        "is_on_simplex",
+        "are_logits",
+    }
 
 
 @every_use

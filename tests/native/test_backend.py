@@ -191,6 +191,20 @@ def test_a_check_agrees_with_its_constraint(constraint, instructions):
             assert surely_satisfies(constraint, values) == constraint.check(edge), edge
 
 
+@pytest.mark.parametrize("classes", [3, 70])
+def test_the_check_of_a_simplex(classes, instructions):
+    for head, holds in [
+        ([0, 1], True),
+        ([0.3, 0.7], True),
+        ([0.3, 0.70001], False),
+        ([-1, 2], False),
+        ([NAN, 1], False),
+    ]:
+        points = torch.full((40, classes), 1 / classes)
+        points[33] = torch.tensor(head + [0.0] * (classes - 2))
+        assert surely_satisfies(constraints.simplex, points) == holds, head
+
+
 def test_a_check_reads_a_broadcast_value_once(extension):
     assert surely_satisfies(constraints.positive, torch.ones(3).expand(10**15, 3))
 
