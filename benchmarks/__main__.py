@@ -4,11 +4,14 @@ import argparse
 import contextlib
 import importlib
 import os
+import re
 import statistics
 import subprocess
 import sys
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -81,26 +84,26 @@ def cell(result: Result, column: Column) -> str:
     return f"{result.ratio:.{2 if result.ratio > 0.1 else 3}f}{' †' if is_missed else ''}"
 
 
-def print_table(table: Table, options: argparse.Namespace) -> None:
+def table_lines(table: Table, options: argparse.Namespace) -> Iterator[str]:
     columns = [column for column in table.columns if column.aimed or not options.aimed]
     rows = list(zip(*(measure_column(table, column, options) for column in columns)))
-    titles = " | ".join(column.title for column in columns)
-    print(f"\n### {table.title}\n\n| work | size | ours, µs | fastest peer | aim | {titles} |")
-    print("|---|---|--:|---|--:|" + "--:|" * len(columns))
+    yield f"| work | size | ours, µs | fastest peer | aim | {' | '.join(column.title for column in columns)} |"
+    yield "|---|---|--:|---|--:|" + "--:|" * len(columns)
     for row in rows:
         first, work = row[0], row[0].work
         peer = first.peer + (f" ({', '.join(first.crashed)} failed)" if first.crashed else "")
         cells = " | ".join(map(cell, row, columns))
-        print(
-            f"| {work.name} | {work.size} | {first.ours * 1e6:,.0f} | {peer} | {work.needs or ''} | {cells} |"
-        )
+        yield f"| {work.name} | {work.size} | {first.ours * 1e6:,.0f} | {peer} | {work.needs or ''} | {cells} |"
     for group in dict.fromkeys(row[0].work.group for row in rows if row[0].work.group):
         by_column = zip(*(row for row in rows if row[0].work.group == group))
         means = (statistics.geometric_mean(result.ratio for result in results) for results in by_column)
-        print(
-            f"| **{group}, geometric mean** | | | | |", " | ".join(f"**{mean:.2f}**" for mean in means), "|"
-        )
-    sys.stdout.flush()
+        yield f"| **{group}, geometric mean** | | | | | {' | '.join(f'**{mean:.2f}**' for mean in means)} |"
+
+
+def replace_table(page: Path, name: str, table: str) -> None:
+    """Put the table after the line `<!-- name -->`, in place of the one that is there."""
+    text, marker = page.read_text(encoding="utf-8"), f"<!-- {name} -->\n"
+    page.write_text(re.sub(rf"{marker}(\|.*\n)*", lambda _: f"{marker}{table}\n", text), encoding="utf-8")
 
 
 def import_seconds() -> float:
@@ -116,9 +119,12 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run just the works whose name contains this")
     parser.add_argument("--aimed", action="store_true", help="run just the columns that have aims")
     parser.add_argument("--rounds", type=int, default=25, help="turns that each library gets, at most")
+    parser.add_argument("--write", action="store_true", help="put the tables into docs/speed.md as well")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.write and options.only:
+        parser.error("--write takes whole tables, so it cannot go with --only")
     if options.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("this torch sees no CUDA device")
     warnings.simplefilter("ignore")
@@ -128,7 +134,10 @@ def main() -> None:
         if name == "import":
             print(f"\n`import tensordist` adds {import_seconds() * 1e3:.0f} ms to `import torch`.")
         else:
-            print_table(TABLES[name], options)
+            table = "\n".join(table_lines(TABLES[name], options))
+            print(f"\n### {TABLES[name].title}\n\n{table}", flush=True)
+            if options.write:
+                replace_table(Path(__file__).parents[1] / "docs/speed.md", name, table)
 
 
 if __name__ == "__main__":
