@@ -50,9 +50,12 @@ def _between_knots(d: Any, value: Tensor) -> Tensor:
     cut = cut + _integral(d, "survival", nodes[1:], lengths[1:], centre)
     # A tail that is too heavy still adds much in the last of the panels that stand for an infinite end.
     outer, fixed = knots[[0, -1]].detach(), d.detach()
-    beyond = guarded_tail(fixed, "cdf", outer[0], centre) + guarded_tail(fixed, "survival", outer[1], centre)
+    far = (1e50 * width).clamp(max=1e299)
+    # An atom on a finite lower end is no tail.
+    beyond = guarded_tail(fixed, "cdf", outer[0], centre).masked_fill(centre - outer[0] < far / 2, 0)
+    beyond = beyond + guarded_tail(fixed, "survival", outer[1], centre)
     last = (below[0] + above[-1]).detach() + beyond.square() * (outer[1] - outer[0])
-    is_open = knots[-1] - knots[0] > (1e50 * width).clamp(max=1e299)
+    is_open = knots[-1] - knots[0] > far
     total = torch.where(knots[1:] <= centre, below, above).sum(0).detach()
     limit = torch.where(last > 0.1 * total, math.inf, math.nan).to(last.dtype)
     return whole + cut[0] + torch.where(is_open & (last > 1e-3 * total), limit, 0.0)

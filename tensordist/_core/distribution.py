@@ -338,7 +338,8 @@ class TensorDistribution(_Base, Operand, Distribution):
 
     def cross_entropy(self, other: Distribution) -> Tensor:
         """The mean of `-other.log_prob` under this distribution, which is the entropy plus the KL."""
-        return self.entropy() + kl_divergence(self, other)
+        counted = other._restricted(self) if isinstance(other, Operand) else self
+        return counted.entropy() + kl_divergence(self, other)
 
     def _general_kl(self, other: Any) -> Callable[[Any, Any], Tensor] | None:
         return enumerated_kl if can_enumerate_kl(self, other) else None

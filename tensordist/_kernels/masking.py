@@ -8,7 +8,7 @@ from containers import is_traced, needs_gradient, unbroadcast
 
 def padded_to(mask: Tensor, ndim: int) -> Tensor:
     """`mask` with trailing dimensions of size 1, so that it lines up with the leading ones of another tensor."""
-    return mask.reshape(mask.shape + (1,) * (ndim - mask.ndim))
+    return mask if mask.ndim == ndim else mask.reshape(mask.shape + (1,) * (ndim - mask.ndim))
 
 
 def detached_outside(leaf: Tensor, mask: Tensor, event_rank: int) -> Tensor:

@@ -96,6 +96,12 @@ class MixtureSameFamily(MixtureBase):
         )
         return _Union(support, self._parts._shape) if varies else support
 
+    def _validate_sample(self, value: Tensor) -> None:
+        if self._parts._components():
+            super()._validate_sample(value)
+        else:  # The support can tell alone, in fewer operations.
+            TensorDistribution._validate_sample(self, value)
+
     def _enumerate_support(self) -> Tensor:
         if not self.has_enumerate_support:
             raise self._lacks("list of values", "sample()")

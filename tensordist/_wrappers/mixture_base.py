@@ -22,6 +22,7 @@ from tensordist._families.categorical import Categorical
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.masking import padded_to
 from tensordist._kernels.mixing import bounded_exp, following_root, least_float_where, log_sum_exp
+from tensordist._kernels.row_chunks import may_occur
 from tensordist._wrappers.transformed import TransformedDistribution
 from tensordist._wrappers.values import check_in_support, count_atoms, in_support, without_independent
 
@@ -114,6 +115,8 @@ class MixtureBase(TensorDistribution):
         log_weights = weights.logits
         log_weights = padded_to(log_weights, log_weights.ndim - 1 - axis)
         absent = log_weights == -math.inf
+        if not may_occur(absent):
+            return log_sum_exp(logs + log_weights, axis)
         total = log_sum_exp(_weighted(logs, log_weights, absent), axis)
         if not needs_gradient(log_weights) or not ("probs" in weights._data or "unimix" in weights._data):
             return total

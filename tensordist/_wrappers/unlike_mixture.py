@@ -60,8 +60,15 @@ class Mixture(MixtureBase):
         if isinstance(weights, Distribution):
             weights = as_component(weights, "Mixture", "weights")
         check_weights(weights, "Mixture", "weights")
-        named = {f"components[{k}]": part for k, part in enumerate(components)} | {"weights": weights}
+        named: dict[str, Any] = {f"components[{k}]": part for k, part in enumerate(components)} | {
+            "weights": weights
+        }
         place = None if device is None else as_device(device)
+        named = {key: as_component(part, "Mixture", key) for key, part in named.items()}
+        if any(
+            part.dtype is torch.float64 for part in named.values()
+        ):  # A single row widens the weights too.
+            named = {key: x if x.dtype is torch.float64 else x.to(torch.float64) for key, x in named.items()}
         batch = assemble("Mixture", dict.fromkeys(named, _WEIGHTS), named, place)
         data = {"weights": named.pop("weights")} | {str(k): part for k, part in enumerate(named.values())}
         self._hold(data, batch, NO_STATIC, validate_args, place)

@@ -41,15 +41,16 @@ def _own_answer(d: Any, hook: str, ask: Any, join: Any, value: Any) -> Any:
 
 
 def in_support(d: Any, value: Any) -> Tensor:
-    """For each row, whether validation would accept the value."""
+    """Whether validation would accept the value. It broadcasts with the rows."""
     d = without_independent(d)
     inside: Tensor | None = _own_answer(d, "_in_support", in_support, operator.and_, value)
     if inside is not None:
         return inside.flatten(-d._event_dims).all(-1) if d._event_dims else inside
     value = as_value(d, value)
-    if d.support is None:
+    support = d.support
+    if support is None:
         return torch.ones(d._shape, dtype=torch.bool, device=value.device)
-    return torch.broadcast_tensors(satisfies(d.support, value), value.new_ones(()).expand(d._shape))[0]  # type: ignore[no-any-return]
+    return satisfies(support, value)
 
 
 def as_value(d: TensorDistribution, value: Any) -> Tensor:

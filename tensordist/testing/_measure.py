@@ -12,6 +12,7 @@ import torch
 from torch import Generator, Tensor
 from torch.distributions import biject_to, identity_transform
 
+from tensordist._core.expectations import quadrature
 from tensordist._core.support import bounds, innermost
 from tensordist.testing._report import NotApplicable
 
@@ -61,6 +62,9 @@ def measure_of(
     # A continuous support may hold a discrete distribution, as that of a point mass does.
     if d.support.is_discrete or (atoms.error < 0.02 and abs(float(atoms.masses.sum()) - 1) < atoms.error):
         return atoms
+    if not d.event_shape and d._is_stepped():
+        values = quadrature(d)[0].unique()
+        return Measure(values, d.log_prob(values).exp(), cuts, 1e-8)
     if d.event_shape:
         return _importance_sampled(d, pilot, cuts, generator)
     return _integrated(d, cuts[:, 0], resolution, kinks)

@@ -35,6 +35,7 @@ CASES = [
     mixture("Joint", joint, other_joint),
     Case("Empirical", particles),
     Case("Empirical-unweighted", lambda: td.Empirical(particles().samples + t(0, 0, 0.25, 0))),
+    Case("Empirical-many", lambda: td.Empirical(torch.arange(5000.0).double().sin()[None]), extreme=True),
     Case("OneOf", one_of),
     Case(
         "OneOf-enumerable",

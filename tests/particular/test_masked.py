@@ -122,6 +122,7 @@ def test_a_kl_counts_the_rows_that_both_sides_count():
         assert_close(kl(p[:2], td.Masked(q, KEEP[:2])), want[:2])
         assert_close(kl(left[:2], q.to_torch()), want[:2])
         assert_close(kl(td.Independent(left, 1), right.to_event(1)), want.sum())
+    assert_close(p.cross_entropy(td.Masked(td.Uniform(0.0, 10.0), KEEP)), KEEP * math.log(10))
     assert not td.has_kl(left, td.Categorical(torch.ones(2)))
 
 

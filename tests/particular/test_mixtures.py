@@ -157,6 +157,16 @@ def test_a_mass_outweighs_any_density():
     assert_close(unweighted.log_prob(1.0).item(), stats.norm.logpdf(1))
 
 
+def test_the_crps_of_counts_and_a_density():
+    d = td.Mixture(td.Categorical(torch.tensor([0.25, 0.75])), [td.Poisson(t(2.0)[0]), td.Gamma(2.0, 1.0)])
+
+    def square(x):
+        return (0.25 * stats.poisson.cdf(x, 2) + 0.75 * stats.gamma.cdf(x, 2) - (x >= 1)) ** 2
+
+    want = sum(pytest.importorskip("scipy.integrate").quad(square, k, k + 1)[0] for k in range(25))
+    assert_close(d.crps(1.0), t(want)[0])
+
+
 def test_joints_mix_as_wholes():
     parts = [joint(), other_joint()]
     d = td.Mixture(weights(), parts)
