@@ -12,6 +12,7 @@ from containers.checks import (
     describe,
 )
 from containers.container import TensorContainer, expose_to_ddp
+from containers.conversion import as_tensor, cast_checked, is_array, plain
 from containers.files import load, save
 from containers.joining import cat, stack
 from containers.modes import (
@@ -52,7 +53,9 @@ __all__ = [
     "_restore",
     "as_device",
     "as_shape",
+    "as_tensor",
     "as_view_of",
+    "cast_checked",
     "cat",
     "check_alike",
     "check_fit",
@@ -63,6 +66,7 @@ __all__ = [
     "expose_to_ddp",
     "find_container",
     "in_forward_mode",
+    "is_array",
     "is_free_to_read",
     "is_ours",
     "is_readable",
@@ -75,6 +79,7 @@ __all__ = [
     "pad",
     "pad_sequence",
     "padding_row",
+    "plain",
     "public_name",
     "refuse",
     "save",

@@ -7,13 +7,13 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Size, Tensor
 from typing_extensions import Self
 
 from containers.checks import MismatchError, Path, describe
 from containers.container import TensorContainer
+from containers.conversion import as_tensor, is_array
 from containers.entries import as_source
 from containers.node import Node, key_mismatch, stand_in
 from containers.non_tensor import NonTensorData
@@ -40,7 +40,7 @@ class Arithmetic(TensorContainer):
         return as_source(self, value, shape, len(self._shape)) if isinstance(value, Mapping) else value
 
     def _compute(self, fn: Callable[..., Tensor], *operands: Any) -> Self:
-        operands = tuple(torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in operands)
+        operands = tuple(as_tensor(x, "the operand") if is_array(x) else x for x in operands)
         shape = self._shape
         for operand in operands:
             if isinstance(operand, (Node, Tensor)):

@@ -79,7 +79,12 @@ class TensorContainer(BatchOps, Storable):
         subject = args[0] if args else options.pop("input", None)
         if func in _METHODS and isinstance(subject, TensorContainer) and hasattr(subject, _METHODS[func]):
             return getattr(subject, _METHODS[func])(*args[1:], **options)
-        return NotImplemented
+        if any(not issubclass(kind, (TensorContainer, Tensor)) for kind in types):
+            return NotImplemented  # Another library may know what to do.
+        raise TypeError(
+            f"{getattr(func, '__name__', func)}() is not defined for a {cls.__name__}, which has many tensors in "
+            "each row; call it on a leaf, or on each leaf with apply()"
+        )
 
     def where(self, condition: torch.Tensor, other: Any) -> Any:
         """Keep the rows where `condition` holds, and take the rest from `other`."""

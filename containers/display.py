@@ -56,10 +56,11 @@ def values_repr(node: Node) -> str:
 
 
 def tree_repr(node: Node) -> str:
-    lines = [f"{name}={reprlib.repr(value)}" for name, value in node._static.items()]
-    lines += [f"{key}: {_summary(leaf)}" for key, leaf in itertools.islice(node._data.items(), MOST_KEYS)]
-    if len(node._data) > MOST_KEYS:
-        lines.append(f"... {len(node._data) - MOST_KEYS:,} more")
+    leaves = node._shown(node._data)
+    lines = [f"{name}={reprlib.repr(value)}" for name, value in node._shown(node._static).items()]
+    lines += [f"{key}: {_summary(leaf)}" for key, leaf in itertools.islice(leaves.items(), MOST_KEYS)]
+    if len(leaves) > MOST_KEYS:
+        lines.append(f"... {len(leaves) - MOST_KEYS:,} more")
     if not lines:
         return f"{type(node).__name__}({node_facts(node)})"
     body = "".join(f"\n{line}," for line in (node_facts(node), *lines)).replace("\n", "\n    ")

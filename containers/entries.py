@@ -10,7 +10,8 @@ import torch
 from torch import Size, Tensor
 from torch.distributions import Distribution
 
-from containers.checks import MismatchError, Path, as_element, describe
+from containers.checks import MismatchError, Path, describe
+from containers.conversion import as_tensor, is_array, is_shared_table, plain
 from containers.joining import stack
 from containers.node import Node
 from containers.non_tensor import NonTensorData, unpack
@@ -26,12 +27,6 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, _NUMBERS)
 
 
-def _first_item(value: Any) -> Any:
-    while isinstance(value, list) and value:
-        value = value[0]
-    return value
-
-
 def is_list_of_containers(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(x, Node) or is_list_of_containers(x) for x in value)
 
@@ -40,33 +35,43 @@ def _stacked(value: Any) -> Any:
     return stack([_stacked(item) for item in value]) if isinstance(value, list) else value
 
 
-def _as_tensor(value: Any, device: torch.device | None) -> Tensor:
-    if isinstance(value, list) and isinstance(_first_item(value), (Tensor, np.ndarray)):
-        return torch.stack([_as_tensor(item, device) for item in value])
-    if isinstance(value, np.ndarray) and (
-        not value.flags.writeable or any(step < 0 for step in value.strides)
-    ):
-        value = value.copy()  # A tensor can share neither kind of memory.
-    return torch.as_tensor(value, device=device)
+def _numeric_leaf(numbers: Any, place: str, device: torch.device | None, into: torch.dtype | None) -> Tensor:
+    if into is not None and not into.is_floating_point and not into.is_complex:
+        tensor = as_tensor(numbers, place, device=device)
+        if not torch.can_cast(tensor.dtype, into):
+            return tensor  # The write decides.
+    return as_tensor(numbers, place, into, device)
 
 
-def as_leaf(value: Any, shape: Size, device: torch.device | None, path: Path) -> Any:
-    """A tensor or a container for `value`, which is not a mapping. Its fit is not checked."""
+def as_leaf(
+    value: Any, shape: Size, device: torch.device | None, path: Path, into: torch.dtype | None = None
+) -> Any:
+    """A tensor or a container for `value`, which is not a mapping. Its fit is not checked.
+
+    Numbers that will be written `into` a dtype take it, unless that would make integers of floats.
+    """
     if isinstance(value, NonTensorData) and shape and not value.shape:
         return NonTensorData(value.item(), shape)
     if isinstance(value, (Tensor, Node)):
         return value
+    if is_shared_table(value, shape) and into is None:
+        return NonTensorData(value, shape)
+    place = describe(path)
     try:
-        if _is_numeric(value):
-            return _as_tensor(value, device)
+        # A list of tables or columns has one object for each row.
+        numbers = plain(value, place) if is_array(value) or into is not None else value
+        if _is_numeric(numbers):
+            return _numeric_leaf(numbers, place, device, into)
         if is_list_of_containers(value):
             return _stacked(value)
     except (ValueError, TypeError, RuntimeError, RecursionError) as error:
+        if str(error).startswith(f"{place}: "):
+            raise
         raise MismatchError(
-            f"{describe(path)}: cannot make one tensor of this {type(value).__name__} ({error}); "
+            f"{place}: cannot make one tensor of this {type(value).__name__} ({error.__cause__ or error}); "
             "NonTensorData.from_list keeps entries of unequal sizes as objects"
         ) from None
-    if isinstance(value, (list, np.ndarray)):
+    if isinstance(value, list) or is_array(value):
         return unpack(value, shape, path)
     if shape and isinstance(value, Distribution) and value.batch_shape:
         raise TypeError(
@@ -103,16 +108,9 @@ def _nested(table: Mapping[Any, Any]) -> Mapping[str, Any]:
 
 def _spread(entry: Any, leaf: Any, shape: Size, ndim: int, path: Path) -> Any:
     """Broadcast an entry over the rows of `leaf`, as tensor assignment does."""
-    made = as_leaf(entry, shape, None, path)
+    made = as_leaf(entry, shape, None, path, leaf.dtype if isinstance(leaf, Tensor) else None)
     if leaf is None:
         return made
-    if isinstance(leaf, Tensor) and leaf.dtype is torch.float64 and _is_python_numbers(entry):
-        made = torch.tensor(entry, dtype=torch.float64)  # Not by way of float32, which would lose digits.
-    elif (
-        isinstance(leaf, Tensor) and _is_python_numbers(entry) and made.dtype is torch.int64 and made.numel()
-    ):
-        for extreme in (entry,) if isinstance(entry, int) else (int(made.min()), int(made.max())):
-            as_element(extreme, leaf, path)
     full = shape + leaf.shape[ndim:]
     try:
         return made if made.shape == full else made.expand(full)
@@ -120,7 +118,3 @@ def _spread(entry: Any, leaf: Any, shape: Size, ndim: int, path: Path) -> Any:
         raise MismatchError(
             f"{describe(path)}: expected shape {tuple(full)}, got {tuple(made.shape)}"
         ) from None
-
-
-def _is_python_numbers(value: Any) -> bool:
-    return all(map(_is_python_numbers, value)) if isinstance(value, list) else isinstance(value, (int, float))

@@ -106,6 +106,10 @@ def load(path: str | os.PathLike[str], device: DeviceLike | None = None, mmap: b
     'run'
     """
     name, place = os.fsdecode(path), None if device is None else as_device(device)
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"cannot load {name!r}: safetensors opens only paths in UTF-8; rename it") from None
     with reading(name):
         metadata, tensors = _map(name)
         if _VERSION_KEY not in metadata:

@@ -71,15 +71,15 @@ def _entry(value: Any, key: str, budget: int, depth: int, plain_repr: object) ->
         return f"<div>{key}{_text(reprlib.repr(value))}</div>"
     if type(value).__repr__ is not plain_repr:
         return _folded(repr(value).removesuffix("\n)").split("\n"), key, budget, depth)
-    room = _room(budget, depth)
-    settings = list(itertools.islice(value._static.items(), room))
-    leaves = list(itertools.islice(value._data.items(), room - len(settings)))
+    room, static, data = _room(budget, depth), value._shown(value._static), value._shown(value._data)
+    settings = list(itertools.islice(static.items(), room))
+    leaves = list(itertools.islice(data.items(), room - len(settings)))
     branches = sum(isinstance(leaf, Node) for _, leaf in leaves)
     share = (budget - len(settings) - len(leaves)) // max(branches, 1)
     rows = [f"<div><b>{_text(name)}</b> = {_text(reprlib.repr(item))}</div>" for name, item in settings]
     rows += [_entry(leaf, f"<b>{_text(name)}</b>: ", share, depth + 1, plain_repr) for name, leaf in leaves]
     title = _line(key, type(value).__name__, node_facts(value))
-    return _branch(title, rows, len(value._static) + len(value._data), depth)
+    return _branch(title, rows, len(static) + len(data), depth)
 
 
 def _folded(lines: list[str], key: str, budget: int, depth: int) -> str:

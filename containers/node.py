@@ -94,6 +94,10 @@ class Node:
     def _has_keys(self) -> bool:
         return True
 
+    def _shown(self, table: dict[str, Any]) -> dict[str, Any]:
+        """Those of its leaves or static fields that text and HTML show."""
+        return table
+
     def _as_entry(self) -> Any:
         """What a user gets on looking this node up in its parent."""
         return self

@@ -19,6 +19,7 @@ from typing_extensions import Self
 
 from containers.checks import MismatchError, Path, as_shape, describe
 from containers.container import TensorContainer, expose_to_ddp
+from containers.conversion import is_array, is_shared_table, plain
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.own_rows import give_rows, lacks_rows
 from containers.strides import same_memory, span, strided, unbroadcast
@@ -48,8 +49,13 @@ def _as_list(value: Any) -> Any:
     return value.tolist()
 
 
+def _as_numpy(value: Any, path: Path = ()) -> Any:
+    return plain(value, describe(path)) if is_array(value) else value
+
+
 def unpack(nested: Any, shape: Size, path: Path = ()) -> NonTensorData:
     """One object for each element of `shape`, from lists or arrays nested at least that deep."""
+    nested = _as_numpy(nested, path) if shape else nested
     level = [_as_list(nested) if shape or not _is_sequence(nested) else nested]
     for length in shape:
         for item in level:
@@ -108,6 +114,7 @@ class NonTensorData(TensorContainer):
     @classmethod
     def from_list(cls, nested: Any, ndim: int | None = None) -> NonTensorData:
         """One object per element of nested lists, unpacked `ndim` deep or for as long as they are regular."""
+        nested = _as_numpy(nested)
         if not _is_sequence(nested):
             raise TypeError(f"from_list takes a list or a NumPy array, got a {type(nested).__name__}")
         shape, level = [len(nested)], list(nested)
@@ -212,7 +219,10 @@ class NonTensorData(TensorContainer):
     def _as_source(self, value: Any, shape: Size, path: Path = ()) -> Any:
         if isinstance(value, Node):
             return value
-        return unpack(value, shape, path) if _is_sequence(value) else NonTensorData(value)
+        has_rows = _is_sequence(value) or (
+            is_array(value) and not isinstance(value, np.ndarray) and not is_shared_table(value, shape)
+        )
+        return unpack(value, shape, path) if has_rows else NonTensorData(value)
 
     def _plan_write(self, write: Any, source: Any, path: Path) -> None:
         check_alike(self, write.ndim, source, write.source_ndim, path)

@@ -11,8 +11,9 @@ import torch
 from torch import Size, Tensor
 from torch.compiler import is_compiling
 
+from containers.conversion import is_array, plain
 from containers.modes import is_traced
-from containers.node import stand_in
+from containers.node import Node, stand_in
 from containers.strides import same_memory
 
 _TUPLE_LIKE = (Tensor, np.ndarray, list, tuple, slice, type(None), type(...))
@@ -25,7 +26,7 @@ def _parts(index: tuple[Any, ...] | list[Any]) -> tuple[Any, ...]:
     if isinstance(index, tuple):
         return index
     # torch reads a short list that holds more than numbers as a tuple.
-    if len(index) < 32 and any(isinstance(part, _TUPLE_LIKE) for part in index):
+    if len(index) < 32 and any(isinstance(part, _TUPLE_LIKE) or is_array(part) for part in index):
         return tuple(index)
     return (index,)
 
@@ -68,6 +69,7 @@ class RowIndex:
                     self.shape, self.is_view = index.shape + source[1:], False
                     self.is_row_numbers = lowest >= 0
                     return
+        self.parts = tuple([plain(part, "the index") if is_array(part) else part for part in self.parts])
         for part in self.parts:
             if part is Ellipsis:
                 self.has_ellipsis = True
@@ -76,6 +78,11 @@ class RowIndex:
             elif isinstance(part, str):
                 raise IndexError(
                     f"a key such as {part!r} is no index into batch dimensions; only a TensorDict is assigned by key"
+                )
+            elif isinstance(part, Node):
+                raise TypeError(
+                    f"a {type(part).__name__} is no index; iterating over a container gives its rows, "
+                    "so use keys() for its keys"
                 )
         rows = stand_in(source, self.device)
         selected = rows[index if type(index) is slice else self.parts]

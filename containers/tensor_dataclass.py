@@ -16,6 +16,7 @@ from typing_extensions import dataclass_transform
 
 from containers.arithmetic import Arithmetic
 from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit
+from containers.conversion import is_array
 from containers.entries import as_leaf
 from containers.node import NO_STATIC, Node
 from containers.non_tensor import NonTensorData
@@ -33,10 +34,14 @@ def constructor_keyword(*, alias: str, default: Any = None, kw_only: bool = True
 
 def _check_has_no_rows(name: str, value: Any) -> None:
     if any(isinstance(x, (Tensor, Node, np.ndarray, Distribution)) for x in _pytree.tree_leaves(value)):
-        raise TypeError(
-            f"field {name!r} would be static, so the rows in this {type(value).__name__} would not follow the "
-            "batch; annotate it as a Tensor, TensorDict or NonTensorData, or give a tensordist distribution"
-        )
+        raise _has_rows(name, value)
+
+
+def _has_rows(name: str, value: Any) -> TypeError:
+    return TypeError(
+        f"field {name!r} would be static, so the rows in this {type(value).__name__} would not follow the "
+        "batch; annotate it as a Tensor, TensorDict or NonTensorData, or give a tensordist distribution"
+    )
 
 
 class _Field:
@@ -46,7 +51,7 @@ class _Field:
         self.name, self.factory, self.kw_only = field.name, field.default_factory, field.kw_only is True
         # A field that is declared again inherits its parent's property, which is no default.
         self.default = dataclasses.MISSING if isinstance(field.default, property) else field.default
-        self.in_constructor = field.init
+        self.in_constructor, self.is_shown, self.annotation = field.init, field.repr, field.type
         self.required = self.default is dataclasses.MISSING and self.factory is dataclasses.MISSING
         names = set(re.findall(r"(\w+)(?![\w.])", str(field.type)))
         nested = isinstance(field.type, type) and issubclass(field.type, Node)
@@ -57,6 +62,28 @@ class _Field:
         )
         self.is_plain = names <= _PLAIN_TYPES
         self.none_is_object = self.holds_objects and not names & {"None", "NoneType", "Optional"}
+
+
+def _signature(arguments: dict[str, _Field]) -> inspect.Signature:
+    positional, keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    parameters = []
+    for name, field in sorted(arguments.items(), key=lambda item: item[1].kw_only):
+        default = field.default if field.factory is dataclasses.MISSING else _Factory()
+        parameters.append(
+            inspect.Parameter(
+                name,
+                keyword if field.kw_only else positional,
+                default=inspect.Parameter.empty if field.required else default,
+                annotation=field.annotation,
+            )
+        )
+    parameters += [inspect.Parameter(name, keyword, default=None) for name in ("shape", "device")]
+    return inspect.Signature(parameters, __validate_parameters__=False)
+
+
+class _Factory:
+    def __repr__(self) -> str:
+        return "<factory>"
 
 
 def _accessor(field: _Field) -> property:
@@ -116,27 +143,36 @@ class TensorDataClass(_Declared):
 
     if TYPE_CHECKING:
         _fields: ClassVar[dict[str, _Field]]
+        _init_vars: ClassVar[dict[str, _Field]]
         _positional: ClassVar[tuple[str, ...]]
         _given_shape: Sequence[int] | None = constructor_keyword(alias="shape", default=None, kw_only=True)
         _given_device: DeviceLike | None = constructor_keyword(alias="device", default=None, kw_only=True)
     else:
         _fields = {}
+        _init_vars = {}
         _positional = ()
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, kw_only: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in inspect.get_annotations(cls):
             if hasattr(TensorDataClass, name):
                 raise TypeError(f"{cls.__name__}.{name} would hide TensorDataClass.{name}; rename the field")
         cls.__doc__ = cls.__doc__ or f"{cls.__name__}, a TensorDataClass."
-        dataclasses.dataclass(cls, init=False, repr=False, eq=False, match_args=False)
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False, match_args=False, kw_only=kw_only)
         declared = dataclasses.fields(cls)
         cls._fields = {
             field.name: _Field(field) for field in declared if field.name not in ("shape", "device")
         }
-        cls._positional = tuple(
-            name for name, field in cls._fields.items() if field.in_constructor and not field.kw_only
-        )
+        cls._init_vars = {
+            name: _Field(field)
+            for name, field in cls.__dataclass_fields__.items()
+            if field._field_type is dataclasses._FIELD_INITVAR  # type: ignore[attr-defined]
+        }
+        known = cls._fields | cls._init_vars
+        arguments = {x: known[x] for x in cls.__dataclass_fields__ if x in known and known[x].in_constructor}
+        cls._positional = tuple(name for name, field in arguments.items() if not field.kw_only)
+        cls.__match_args__ = vars(cls).get("__match_args__", cls._positional)  # type: ignore[misc]
+        cls.__signature__ = _signature(arguments) if cls.__init__ is TensorDataClass.__init__ else None  # type: ignore[attr-defined]
         for name, field in cls._fields.items():
             setattr(cls, name, _accessor(field))
         # As fields, shape and device survive `dataclasses.replace`.
@@ -152,6 +188,10 @@ class TensorDataClass(_Declared):
             if name in values:
                 raise TypeError(f"{kind} got field {name!r} twice")
             values[name] = value
+        passed_on = [values.pop(name, field.default) for name, field in self._init_vars.items()]
+        for name, value in zip(self._init_vars, passed_on):
+            if value is dataclasses.MISSING:
+                raise TypeError(f"{kind} is missing its argument {name!r}")
         for name in values:
             if name not in self._fields:
                 raise TypeError(f"{kind} has no field {name!r}; it has {list(self._fields)}")
@@ -169,10 +209,19 @@ class TensorDataClass(_Declared):
                 self._assign(
                     field, field.default if field.factory is dataclasses.MISSING else field.factory()
                 )
-        self.__post_init__()
+        self.__post_init__(*passed_on)
 
-    def __post_init__(self) -> None:
-        """Runs after the constructor, and not for the results of batch operations."""
+    if TYPE_CHECKING:
+        __post_init__: ClassVar[Any]  # A subclass's takes its InitVars.
+    else:
+
+        def __post_init__(self, *init_vars):
+            """Runs after the constructor, and not for the results of batch operations."""
+
+    def _shown(self, table: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: x for name, x in table.items() if name not in self._fields or self._fields[name].is_shown
+        }
 
     def _assign(self, field: _Field, value: Any) -> None:
         name = field.name
@@ -180,6 +229,8 @@ class TensorDataClass(_Declared):
             if not field.none_is_object if value is None else not (field.is_leaf or isinstance(value, Node)):
                 if isinstance(value, _MAY_HAVE_ROWS):
                     _check_has_no_rows(name, value)
+                elif is_array(value) and self._shape and len(value) == self._shape[0]:
+                    raise _has_rows(name, value)
                 self._static = {**self._static, name: value}
                 self._data.pop(name, None)
                 return

@@ -34,6 +34,9 @@ from torch.distributions.transforms import (
     identity_transform,
 )
 
+from tensordist import _shadowing as _shadowing  # Before the packages that it checks.
+
+# isort: split
 from containers import (
     MismatchError,
     NestedBatch,

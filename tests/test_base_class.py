@@ -50,7 +50,7 @@ def test_the_ways_to_make_an_event(build):
             "Normal with a Laplace",
         ),
         (lambda: td.Normal(0.0, 1.0).to(torch.long), TypeError, "floating"),
-        (lambda: td.Binomial(2**24 + 1, 0.5), ValueError, "float32 cannot hold total_count"),
+        (lambda: td.Binomial(2**24 + 1, 0.5), ValueError, "total_count: torch.float32 cannot hold 16777217"),
         (lambda: td.Poisson(1.0).rsample(), NotImplementedError, r"sample\(\)"),
     ],
 )

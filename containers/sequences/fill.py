@@ -11,6 +11,7 @@ import torch
 from torch import Size, Tensor
 
 from containers.checks import MismatchError, Path, describe
+from containers.conversion import as_tensor, is_array
 from containers.node import Node
 from containers.non_tensor import NonTensorData
 from containers.tensor_dict import _as_path
@@ -76,8 +77,8 @@ def _tensor_row(leaf: Tensor, shape: Size, value: Any, path: Path) -> Tensor:
     place = describe(path) if path else "the tensor"
     if isinstance(value, _NUMBERS):
         return leaf.new_full((), _held(value, leaf.dtype, place)).expand(shape)
-    if isinstance(value, np.ndarray):
-        value = torch.tensor(value.copy())
+    if is_array(value):
+        value = as_tensor(value, place)
     if not isinstance(value, Tensor):
         raise TypeError(
             f"{place}: a tensor is padded with a number or a tensor, got a {type(value).__name__}"

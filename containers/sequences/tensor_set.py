@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
 from torch import Size, Tensor
 from typing_extensions import Self
 
 from containers.checks import DeviceLike, Path, as_device, describe
+from containers.conversion import is_array, plain
 from containers.entries import _is_numeric, as_leaf, is_list_of_containers
 from containers.node import Node
 from containers.non_tensor import NonTensorData, _is_sequence
@@ -35,6 +35,7 @@ def _measured(value: Any, device: Any, path: Path, shapes: list[Size]) -> Any:
         return {key: _measured(entry, device, (*path, key), shapes) for key, entry in value.items()}
     if isinstance(value, Tensor) and value.is_nested:
         raise TypeError(f"{describe(path)} is a nested tensor; use stack_nt for items of unequal sizes")
+    value = plain(value, describe(path)) if is_array(value) else value
     if _is_numeric(value) or is_list_of_containers(value):
         value = as_leaf(value, Size(), device, path)
     if _is_sequence(value):
@@ -65,7 +66,7 @@ class TensorSet(TensorDict):
         batch_size: Sequence[int] | None = None,
         **named: Any,
     ) -> None:
-        if any(isinstance(option, (Tensor, np.ndarray)) for option in (shape, device, batch_size)):
+        if any(isinstance(option, Tensor) or is_array(option) for option in (shape, device, batch_size)):
             raise TypeError(
                 "shape, batch_size and device are no column names here; add such a column with s[name] = ..."
             )

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Size, Tensor
 from torch.distributions import constraints
 
-from containers import MismatchError, Node, checks_enabled, unbroadcast
+from containers import MismatchError, Node, as_tensor, checks_enabled, is_array, unbroadcast
 from tensordist._core.declarations import Declaration
 from tensordist._kernels.devices import moved
 
 Placed = TypeVar("Placed", bound=Tensor | Node)
+
+_COUNTS = (type(constraints.nonnegative_integer), constraints.integer_interval)
 
 
 def assemble(
@@ -60,11 +61,11 @@ def _unify(
         if declaration.kind == "component":
             value = values[name] = declaration.convert(value, family, name)  # type: ignore[misc]
             value = next((x for _, x in value._tensors() if x.is_floating_point()), None)
-        elif isinstance(value, np.ndarray):
-            value = values[name] = torch.tensor(value.copy(), device=device)
+        elif is_array(value):  # It has a say in the dtype, and none in the device.
+            value = as_tensor(value, f"{family}: {name}", device=torch.device("cpu"))
         if not isinstance(value, Tensor):
             continue
-        if place is None and (value.ndim or not value.is_cpu):
+        if place is None and (value.ndim or not value.is_cpu) and not is_array(values[name]):
             place = value.device
         if value.is_complex():
             raise TypeError(f"{family}: {name} must be real, got {value.dtype}")
@@ -81,31 +82,34 @@ def _unify(
         wanted = dtype if declared[name].floating else None
         if isinstance(value, Tensor) or declared[name].kind == "component":
             values[name] = placed(family, name, value, wanted, place)
-        elif isinstance(value, (int, float)):
-            _check_exact(family, name, declared[name], value, dtype)
-            values[name] = torch.full((), value, dtype=wanted, device=place)
         else:
-            try:
-                values[name] = torch.tensor(value, dtype=wanted, device=place)
-            except (TypeError, ValueError, RuntimeError):
-                raise TypeError(
-                    f"{family}: {name} must be a tensor or numbers, got a {type(value).__name__}"
-                ) from None
+            values[name] = as_parameter(family, name, declared[name], value, wanted, place)
 
 
-def _check_exact(family: str, name: str, declaration: Declaration, number: float, dtype: torch.dtype) -> None:
-    """Refuse a count that the dtype would round to another."""
-    constraint = declaration.constraint
-    if not isinstance(constraint, type(constraints.nonnegative_integer)):
-        return
+def as_parameter(
+    family: str,
+    name: str,
+    declaration: Declaration,
+    value: Any,
+    dtype: torch.dtype | None,
+    device: torch.device | None,
+) -> Tensor:
+    """A tensor of its own for what is none. A count that the dtype would round to another is refused."""
+    is_count = isinstance(declaration.constraint, _COUNTS)
+    if not isinstance(value, (int, float)):
+        return as_tensor(value, f"{family}: {name}", dtype, device, whole=is_count).clone()
+    if dtype is not None and 256 < abs(value) < math.inf and not _holds(dtype, abs(value), is_count):
+        raise MismatchError(f"{family}: {name}: {dtype} cannot hold {value}; use a wider dtype")
+    return torch.full((), value, dtype=dtype, device=device)
+
+
+def _holds(dtype: torch.dtype, number: float, is_count: bool) -> bool:
+    """In Python alone, so that it holds under every tracer too."""
     info = torch.finfo(dtype)
-    if not 2 / info.eps < number < math.inf:
-        return
+    if number > info.max or not is_count or number <= 2 / info.eps:
+        return number <= info.max
     # Past that, the floats are whole numbers with more than 1 between them.
-    if number > info.max or number % int(2 ** (int(number).bit_length() - 1) * info.eps):
-        raise ValueError(
-            f"{family}: {dtype} cannot hold {name}={number}; give the parameters in a wider dtype"
-        )
+    return not number % int(2 ** (int(number).bit_length() - 1) * info.eps)
 
 
 def following(value: Placed, device: torch.device) -> Placed:

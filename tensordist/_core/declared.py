@@ -31,7 +31,7 @@ from containers import (
     unlink,
 )
 from tensordist._core import attributes
-from tensordist._core.broadcasting import assemble
+from tensordist._core.broadcasting import as_parameter, assemble
 from tensordist._core.declarations import (
     REQUIRED,
     Declaration,
@@ -280,7 +280,9 @@ class Declared(TensorContainer):
             self._data = {**getattr(self, "_data", {}), name: value}
             return
         if not isinstance(value, (Tensor, Node, Distribution)) and self._declared[name].floating:
-            value = torch.as_tensor(value, dtype=self.dtype, device=self._reference().device)
+            value = as_parameter(
+                type(self).__name__, name, self._declared[name], value, self.dtype, self._reference().device
+            )
         rivals = [form for forms in self._forms if name in forms for form in forms]
         given = {key: leaf for key, leaf in self._data.items() if key not in rivals} | {name: value}
         data, full = {key: given[key] for key in self._leaf_names if key in given}, self._full_shape

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 from containers import needs_gradient
 from tensordist._core.broadcasting import following
+from tensordist._core.plain_values import as_point
 from tensordist._core.support import (
     NEAR_MISS,
     bounds,
@@ -21,7 +22,6 @@ from tensordist._core.support import (
     satisfies,
 )
 from tensordist._kernels.checks import surely_satisfies
-from tensordist._kernels.devices import tensor_on
 from tensordist._kernels.precision import HALF, working_dtype
 
 
@@ -32,7 +32,8 @@ def operands(d: Any, value: Any) -> tuple[Any, Tensor, torch.dtype]:
     if isinstance(value, Tensor) and value.is_cpu is not like.is_cpu:
         d, value = following(d, value.device), following(value, like.device)
     if not isinstance(value, Tensor):
-        value = tensor_on(like.device, value, working_dtype(dtype))
+        value = as_point(d, value)
+        return d if dtype is value.dtype else d.to(value.dtype), value, dtype
     elif value.dtype is dtype:
         if dtype not in HALF:
             return d, value, dtype

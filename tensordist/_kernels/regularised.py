@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from containers import plain
 from tensordist._kernels.devices import moved, tensor_on
 from tensordist._kernels.incomplete import log_beta_tail, log_gamma_tail
 from tensordist._kernels.incomplete_inverse import beta_quantile_logit, gamma_quantile_log_ratio
@@ -33,7 +34,9 @@ def _evaluate(formula: Callable[..., Tensor], *arguments: Number) -> Tensor:
 @uses_float64
 def _evaluate_like(like: Tensor, formula: Callable[..., Tensor], arguments: tuple[Number, ...]) -> Tensor:
     doubles = [
-        moved(x, like.device).double() if isinstance(x, Tensor) else tensor_on(like.device, x, torch.float64)
+        moved(x, like.device).double()
+        if isinstance(x, Tensor)
+        else tensor_on(like.device, plain(x, "an argument"), torch.float64)
         for x in arguments
     ]
     return formula(*torch.broadcast_tensors(*doubles)).to(like.dtype)

@@ -114,7 +114,8 @@ class Masked(TensorDistribution):
         base = self._base
         if draws_records(base):
             return self._counted(_with_masked_parts(self._guarded(), self.mask).log_prob(value))
-        value = as_value(base, value)
+        if not isinstance(value, Tensor):
+            return self.log_prob(as_value(base, value)).to(self.dtype)
         if self._validates(value) and without_independent(base)._validate_args:
             check_in_support(self, value)
         support, mask = base.support, padded_to(self.mask, self.mask.ndim + len(base.event_shape))

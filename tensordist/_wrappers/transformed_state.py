@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution, Transform
 from typing_extensions import Self
 
-from containers import DeviceLike, MismatchError, Node
+from containers import DeviceLike, MismatchError, Node, plain
 from tensordist._core import TensorDistribution
 from tensordist._core.broadcasting import following, placed
 from tensordist._core.components import as_component, torch_component
@@ -240,6 +240,6 @@ def _leaves(base: TensorDistribution, values: Values) -> dict[str, Any]:
         if isinstance(value, (Tensor, Node)):
             leaf = placed(_NAME, key, value, dtype, like.device)
         else:
-            leaf = tensor_on(like.device, value, dtype)
+            leaf = tensor_on(like.device, plain(value, f"{_NAME}: {key}"), dtype)
         data[key] = leaf if leaf.shape == shape else leaf.expand(shape)
     return data

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from tensordist._core import TensorDistribution, sum_last
 from tensordist._core.broadcasting import following
+from tensordist._core.plain_values import as_point
 from tensordist._core.support import innermost, satisfies
 from tensordist._core.validation import check_event_shape, refusal
-from tensordist._kernels.devices import tensor_on
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import NamedParts
 
@@ -57,7 +57,7 @@ def as_value(d: TensorDistribution, value: Any) -> Tensor:
     like = d._reference()
     if isinstance(value, Tensor):
         return value if like.is_cpu else following(value, like.device)
-    return tensor_on(like.device, value, torch.promote_types(like.dtype, torch.float32))
+    return as_point(d, value)
 
 
 def check_in_support(d: Any, value: Tensor) -> None:

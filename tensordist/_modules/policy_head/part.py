@@ -9,7 +9,7 @@ import torch
 from torch import Size, Tensor, nn
 from torch.distributions import Distribution
 
-from containers import Path, describe, is_free_to_read, is_readable
+from containers import Path, describe, is_free_to_read, is_readable, plain
 
 
 class Part(nn.Module):
@@ -42,7 +42,7 @@ class Part(nn.Module):
         if isinstance(value, Tensor):
             value = value.detach().cpu()
             value = (value.double() if value.is_floating_point() else value).numpy()
-        array = np.asarray(value)
+        array = np.asarray(plain(value, self.name))
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{self.name} takes numbers, got a {type(value).__name__}")
         ndim = array.ndim - len(shape)
@@ -65,7 +65,9 @@ class Part(nn.Module):
     def read_mask(self, mask: Any, like: Tensor, event_rank: int, largest_code: int) -> Tensor:
         """A mask in the shape of `like`: bools, or Gymnasium's codes from 0 to `largest_code`."""
         if not isinstance(mask, Tensor):
-            array = np.array(mask)  # A copy, since an environment may go on to change its own.
+            array = np.array(
+                plain(mask, self.name)
+            )  # A copy, since an environment may go on to change its own.
             if not torch.compiler.is_compiling() and array.dtype.kind not in "biuf":
                 raise TypeError(f"{self.name} takes a mask of bools or numbers, got a {type(mask).__name__}")
             mask = torch.as_tensor(array)
