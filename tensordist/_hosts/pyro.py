@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -12,19 +13,23 @@ from pyro.distributions import TorchDistribution
 from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, Transform
 
-from containers import TensorContainer
+from containers import TensorContainer, is_free_to_read
 from kl_registry import CONVERTERS, kl_divergence
 from tensordist._core import TensorDistribution, call_sampler
+from tensordist._core.broadcasting import unexpanded
+from tensordist._core.support import satisfies
+from tensordist._core.torch_conversion import torch_arguments
 from tensordist._families.binary import Bernoulli
 from tensordist._families.elementary import Logistic
 from tensordist._families.gamma_beta import InverseGamma, StudentT
 from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
-from tensordist._wrappers import Independent, TransformedDistribution
+from tensordist._hosts.pyro_types import PassesForPyro, infer_shapes, pyro_class
+from tensordist._wrappers import Independent, Masked, TransformedDistribution
 from tensordist._wrappers.mixture_base import learns_weights
 from tensordist._wrappers.values import draws_records
 
-# Pyro tells these by `isinstance`, to turn marginals into logits and for StudentTReparam.
+# A subclass of these passes too, whatever its density: to turn marginals into logits, and for StudentTReparam.
 _PASSES_FOR = {Bernoulli: pyro.distributions.Bernoulli, StudentT: pyro.distributions.StudentT}
 
 
@@ -34,11 +39,12 @@ def _is_set_by_logits(family: Any) -> bool:
     return any(set(positional) == set(forms) for forms in family._forms)
 
 
-class Adapter(TorchDistribution):
+class Adapter(TorchDistribution, metaclass=PassesForPyro):
     """A Pyro distribution that does what `distribution` does. Each family has a subclass of its own."""
 
     family: ClassVar[Any]
     distribution: TensorDistribution
+    _observed: Tensor | None = None  # The mask of a site, or of `mask`.
 
     def __init__(self, **parameters: Any) -> None:
         """Pyro calls `type(fn)(...)` to make the marginal of an enumerated site, and in LocScaleReparam."""
@@ -58,8 +64,29 @@ class Adapter(TorchDistribution):
         self._batch_shape, self._event_shape = distribution.batch_shape, distribution.event_shape
         self._has_rsample = distribution.has_rsample and not learns_weights(distribution)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` asks for next. Inheriting from Pyro's class would bring in its formulas and KL rules."""
+        return pyro_class(self.family) or type(self)
+
+    @classmethod
+    def infer_shapes(cls, **arg_shapes: Any) -> tuple[Size, Size]:
+        return infer_shapes(cls.family, arg_shapes)
+
+    def conjugate_update(self, other: Any) -> Any:
+        theirs, ours = pyro_class(self.family), self.distribution
+        if theirs is None or theirs.conjugate_update is TorchDistribution.conjugate_update:
+            raise NotImplementedError(f"{self.family.__name__} has no conjugate_update")
+        updated, log_normalizer = theirs(**torch_arguments(self.family, ours, ours._data)).conjugate_update(
+            other
+        )
+        return _adapt(self.family._from_torch(updated)), log_normalizer
+
+    def mask(self, mask: Any) -> Any:
+        return TorchDistribution.mask(observing(self, mask), mask)
+
     def __reduce__(self) -> Any:
-        return _adapt, (self.distribution,), {"_has_rsample": self._has_rsample}
+        return _adapt, (self.distribution,), {"_has_rsample": self._has_rsample, "_observed": self._observed}
 
     def __getattr__(self, name: str) -> Any:
         """The parameters, and what else the family has that is no batch operation."""
@@ -120,7 +147,13 @@ class Adapter(TorchDistribution):
         return call_sampler(self.distribution.rsample, sample_shape, generator)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.distribution.log_prob(value)
+        d = self.distribution
+        if self._observed is None or not isinstance(value, Tensor):
+            return d.log_prob(value)
+        counts = self._observed | _is_possible(d, value)
+        if is_free_to_read(counts) and counts.all():
+            return d.log_prob(value)
+        return Masked(d, counts, d._validate).log_prob(value)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self.distribution.enumerate_support(expand)
@@ -151,6 +184,40 @@ class Adapter(TorchDistribution):
         return self.distribution.mode
 
 
+def _is_possible(d: TensorDistribution, value: Tensor) -> Tensor:
+    rank = len(d.event_shape)
+    is_finite = value.isfinite().flatten(-rank).all(-1) if rank else value.isfinite()
+    return is_finite if d.support is None else is_finite & satisfies(d.support, value)
+
+
+class LogNormalAdapter(Adapter):
+    """Of Pyro's families, its reparameterisers take this one alone apart."""
+
+    @property
+    def base_dist(self) -> Any:
+        return to_pyro(self.distribution.base_dist)  # type: ignore[attr-defined]
+
+
+class RelaxedOneHotAdapter(Adapter):
+    """Pyro's class has one temperature, by which GumbelSoftmaxReparam divides the logits."""
+
+    @property
+    def temperature(self) -> Tensor:
+        own: Tensor = self.distribution.temperature  # type: ignore[attr-defined]
+        one = unexpanded(own)
+        return one.reshape(()) if one.numel() == 1 else own
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self) if self.temperature.ndim else pyro_class(self.family)
+
+
+_SPECIAL = {
+    pyro.distributions.LogNormal: LogNormalAdapter,
+    pyro.distributions.RelaxedOneHotCategorical: RelaxedOneHotAdapter,
+}
+
+
 class TransformedAdapter(Adapter, torch.distributions.TransformedDistribution):  # type: ignore[override]
     """TransformReparam asks for torch's class."""
 
@@ -169,9 +236,28 @@ class EventAdapter(pyro.distributions.Independent):
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Any:
         return _with_event(super().to_event(reinterpreted_batch_ndims))  # type: ignore[no-untyped-call]
 
+    def mask(self, mask: Any) -> Any:
+        return pyro.distributions.Independent.mask(observing(self, mask), mask)
+
     def has_rsample_(self, value: bool) -> EventAdapter:
         self.base_dist.has_rsample_(value)
         return self
+
+
+def observing(fn: Any, mask: Any) -> Any:
+    """The same, but if it is ours a value that `mask` hides may be NaN or outside the support."""
+    if not isinstance(mask, Tensor):
+        return fn
+    if isinstance(fn, Adapter):
+        fn = copy.copy(fn)
+        fn._observed = mask.bool() if fn._observed is None else mask.bool() & fn._observed
+    elif isinstance(fn, (torch.distributions.Independent, pyro.distributions.MaskedDistribution)):
+        dims = getattr(fn, "reinterpreted_batch_ndims", 0)
+        inner = observing(fn.base_dist, mask.reshape(mask.shape + (1,) * dims))
+        if inner is not fn.base_dist:
+            fn = copy.copy(fn)
+            fn.base_dist = inner
+    return fn
 
 
 def _with_event(fn: Any) -> Any:
@@ -181,6 +267,7 @@ def _with_event(fn: Any) -> Any:
 @functools.cache
 def _adapter_class(family: type) -> type[Adapter]:
     base = TransformedAdapter if issubclass(family, TransformedDistribution) else Adapter
+    base = _SPECIAL.get(pyro_class(family), base)
     kind = type(family.__name__, (base,), {"family": family, "__module__": __name__})
     for ours, theirs in _PASSES_FOR.items():
         if issubclass(family, ours):

@@ -25,6 +25,9 @@ def guard_sites() -> None:
         fn = message["fn"]
         if isinstance(fn, TensorDistribution):
             raise TypeError(f"at site {message['name']!r}: {NOT_FOR_PYRO.format(type(fn).__name__)}")
+        adapters: Any = sys.modules.get("tensordist._hosts.pyro")
+        if adapters is not None and message.get("is_observed"):  # Pyro masks only after log_prob.
+            message["fn"] = adapters.observing(fn, message.get("mask"))
         return process(message)
 
     checked.refuses_bare_distributions = True  # type: ignore[attr-defined]

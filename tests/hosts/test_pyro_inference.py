@@ -378,13 +378,6 @@ def test_a_bare_distribution_fails_and_names_to_pyro(run):
         run()
 
 
-def test_what_needs_pyros_own_class_is_refused():
-    with pytest.raises(AssertionError):
-        reparameterised(td.RelaxedOneHotCategorical(0.5, PROBS), {"z": reparam.GumbelSoftmaxReparam()})
-    with pytest.raises(NotImplementedError, match="conjugate_update"):
-        ours.Beta(1.0, 1.0).conjugate_update(dist.Beta(2.0, 2.0))
-
-
 def bare_likelihood():
     mean = pyro.sample("mean", ours.Normal(0.0, 1.0))
     with pyro.plate("data", 6):  # Pyro's own class would score the one value six times.
