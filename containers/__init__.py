@@ -1,6 +1,9 @@
 """Trees of tensors that share batch dimensions. This is what `tensordist` builds on; import from there."""
 
 from containers import messages
+from containers.aliases import watch
+from containers.arithmetic import lerp_leaf
+from containers.as_dataclass import ORIGIN, expose_as_dataclass, fill_replacement, knows_replace
 from containers.checks import (
     DeviceLike,
     MismatchError,
@@ -11,9 +14,10 @@ from containers.checks import (
     checks_enabled,
     describe,
 )
-from containers.container import TensorContainer, expose_to_ddp
-from containers.conversion import as_tensor, cast_checked, is_array, plain
+from containers.container import TensorContainer
+from containers.conversion import as_tensor, is_array, plain
 from containers.files import load, save
+from containers.functions import refusal as function_refusal
 from containers.joining import cat, stack
 from containers.modes import (
     in_forward_mode,
@@ -23,6 +27,7 @@ from containers.modes import (
     is_traced,
     needs_gradient,
 )
+from containers.new_names import HideableProperty, hideable
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.non_tensor import NonTensorData, unpack
 from containers.sequences import NestedBatch, TensorSet, pad, pad_sequence, stack_nt
@@ -37,8 +42,10 @@ from containers.views import as_view_of, unlink
 
 __all__ = [
     "NO_STATIC",
+    "ORIGIN",
     "DeviceLike",
     "Fill",
+    "HideableProperty",
     "MismatchError",
     "NestedBatch",
     "Node",
@@ -55,7 +62,6 @@ __all__ = [
     "as_shape",
     "as_tensor",
     "as_view_of",
-    "cast_checked",
     "cat",
     "check_alike",
     "check_fit",
@@ -63,8 +69,11 @@ __all__ = [
     "checks_enabled",
     "constructor_keyword",
     "describe",
-    "expose_to_ddp",
+    "expose_as_dataclass",
+    "fill_replacement",
     "find_container",
+    "function_refusal",
+    "hideable",
     "in_forward_mode",
     "is_array",
     "is_free_to_read",
@@ -72,7 +81,9 @@ __all__ = [
     "is_readable",
     "is_recorded",
     "is_traced",
+    "knows_replace",
     "leaves_of",
+    "lerp_leaf",
     "load",
     "messages",
     "needs_gradient",
@@ -88,4 +99,5 @@ __all__ = [
     "unbroadcast",
     "unlink",
     "unpack",
+    "watch",
 ]

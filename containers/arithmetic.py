@@ -15,6 +15,7 @@ from containers.checks import MismatchError, Path, describe
 from containers.container import TensorContainer
 from containers.conversion import as_tensor, is_array
 from containers.entries import as_source
+from containers.functions import FUNCTIONS
 from containers.node import Node, key_mismatch, stand_in
 from containers.non_tensor import NonTensorData
 
@@ -40,18 +41,7 @@ class Arithmetic(TensorContainer):
         return as_source(self, value, shape, len(self._shape)) if isinstance(value, Mapping) else value
 
     def _compute(self, fn: Callable[..., Tensor], *operands: Any) -> Self:
-        operands = tuple(as_tensor(x, "the operand") if is_array(x) else x for x in operands)
-        shape = self._shape
-        for operand in operands:
-            if isinstance(operand, (Node, Tensor)):
-                batch = operand.shape[: len(self._shape)] if isinstance(operand, Tensor) else operand.shape
-                if batch != shape:
-                    shape = torch.broadcast_tensors(stand_in(shape), stand_in(batch))[0].shape
-        subject, *rest = (
-            x.expand(shape) if isinstance(x, TensorContainer) and x.shape != shape else x
-            for x in (self, *operands)
-        )
-        return _leafwise(subject, fn, rest, len(shape), ())  # type: ignore[no-any-return]
+        return _computed(self, fn, *operands)  # type: ignore[no-any-return]
 
     def add(self, other: Any, *, alpha: Any = 1) -> Self:
         return self._compute(lambda a, b: torch.add(a, b, alpha=alpha), other)
@@ -117,12 +107,40 @@ class Arithmetic(TensorContainer):
     __neg__ = neg
 
 
+def _computed(node: Node, fn: Callable[..., Tensor], *operands: Any) -> Any:
+    operands = tuple(as_tensor(x, "the operand") if is_array(x) else x for x in operands)
+    shape = node._shape
+    for operand in operands:
+        if isinstance(operand, (Node, Tensor)):
+            batch = operand.shape[: len(node._shape)] if isinstance(operand, Tensor) else operand.shape
+            if batch != shape:
+                shape = torch.broadcast_tensors(stand_in(shape), stand_in(batch))[0].shape
+    subject, *rest = (
+        x.expand(shape) if isinstance(x, TensorContainer) and x.shape != shape else x
+        for x in (node, *operands)
+    )
+    return _leafwise(subject, fn, rest, len(shape), ())
+
+
+def _lerp(start: Tensor, end: Any, weight: Any) -> Tensor:
+    return torch.lerp(start, end, weight.to(start.dtype) if isinstance(weight, Tensor) else weight)
+
+
+def lerp_leaf(start: Tensor, end: Tensor, weight: Any, ndim: builtins.int) -> Tensor:
+    return _lerp(start, end, _lined_up(weight, start, ndim))
+
+
+FUNCTIONS[torch.lerp] = lambda input, end, weight: _computed(input, _lerp, end, weight)
+
+
 def _leafwise(
     node: Any, fn: Callable[..., Tensor], operands: list[Any], ndim: builtins.int, path: Path
 ) -> Any:
     if isinstance(node, NonTensorData):
         return node.clone()
     if not isinstance(node, Arithmetic):
+        if fn is _lerp:
+            return node._interpolated(*operands, ndim, path)
         raise TypeError(f"{describe(path)}: a {type(node).__name__} has no arithmetic; exclude it first")
     for operand in operands:
         if isinstance(operand, Node):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,16 +12,17 @@ from typing_extensions import Self
 
 from containers import joining, pytree
 from containers.applying import LeafFn, applied
+from containers.as_dataclass import teach_constructor
 from containers.batch_ops import BatchOps
 from containers.checks import DeviceLike, Path, as_device, describe, unsafe_construction
 from containers.display import tree_repr, values_repr
+from containers.functions import FUNCTIONS, refusal
 from containers.html import tree_html
+from containers.new_names import give_way_to_mixins
 from containers.node import Node
 from containers.relayout import is_contiguous, relaid
 from containers.row_write import share_rows
 from containers.storable import Storable
-
-T = TypeVar("T", bound=type)
 
 _SAME_FORMAT = (None, torch.preserve_format)
 _JOINS: dict[Any, Callable[..., Any]] = {
@@ -58,6 +58,8 @@ class TensorContainer(BatchOps, Storable):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         pytree.register(cls)
+        give_way_to_mixins(cls)
+        teach_constructor(cls)
 
     _pytree_flatten = pytree.flatten
     _pytree_unflatten: Any = classmethod(pytree.unflatten)
@@ -77,6 +79,8 @@ class TensorContainer(BatchOps, Storable):
         if func in _JOINS:
             return _JOINS[func](*args, **options)
         subject = args[0] if args else options.pop("input", None)
+        if func in FUNCTIONS and isinstance(subject, TensorContainer):
+            return FUNCTIONS[func](subject, *args[1:], **options)
         if func in _METHODS and isinstance(subject, TensorContainer) and hasattr(subject, _METHODS[func]):
             return getattr(subject, _METHODS[func])(*args[1:], **options)
         if any(not issubclass(kind, (TensorContainer, Tensor)) for kind in types):
@@ -85,6 +89,18 @@ class TensorContainer(BatchOps, Storable):
             f"{getattr(func, '__name__', func)}() is not defined for a {cls.__name__}, which has many tensors in "
             "each row; call it on a leaf, or on each leaf with apply()"
         )
+
+    # For the function forms, where a container is not plain data.
+
+    def _blank(self, function: str, path: Path) -> Any:
+        """What `zeros_like` or one of its kin gives."""
+        raise refusal(function, self, path, "exclude it first")
+
+    def _reduced(self, function: str, dim: Any, keepdim: bool, dtype: Any, ndim: int, path: Path) -> Any:
+        raise refusal(function, self, path, "exclude it first, or reduce what it computes")
+
+    def _interpolated(self, end: Any, weight: Any, ndim: int, path: Path) -> Any:
+        raise refusal("lerp", self, path, "exclude it first")
 
     def where(self, condition: torch.Tensor, other: Any) -> Any:
         """Keep the rows where `condition` holds, and take the rest from `other`."""
@@ -250,15 +266,3 @@ def _collate(samples: Any, *, collate_fn_map: Any = None) -> Any:
 
 
 default_collate_fn_map[TensorContainer] = _collate
-
-
-@dataclasses.dataclass
-class _Leaves:
-    _data: dict[str, Any]
-
-
-def expose_to_ddp(cls: T) -> T:
-    """Let DistributedDataParallel find the tensors: it looks only in lists, tuples, dicts and dataclasses."""
-    for name in ("__dataclass_fields__", "__dataclass_params__"):
-        setattr(cls, name, getattr(_Leaves, name))
-    return cls

@@ -24,11 +24,12 @@ NO_STATIC: dict[str, Any] = {}
 
 
 class Node:
-    __slots__ = ("__weakref__", "_data", "_device", "_last_write", "_links", "_shape", "_static")
+    __slots__ = ("__weakref__", "_data", "_device", "_holders", "_last_write", "_links", "_shape", "_static")
 
     _data: dict[str, Any]
     _shape: Size
     _device: torch.device | None  # The device that was asked for, if one was.
+    _holders: Any  # Unset, or the nodes above it that may have aliases of its leaves.
     _last_write: Any  # Unset, None or a `LastWrite`.
     _links: Any  # Unset or None until it is a view or has one; see `views`.
     _static: dict[str, Any]  # Shared between results, so it is replaced and never edited.
@@ -224,6 +225,20 @@ class Node:
     def _store_leaf(self, key: str, leaf: Any) -> None:
         """Put an equal leaf in the place of a stored or an implied one. `_data` is edited, and not replaced."""
         self._data[key] = leaf
+
+    def _aliases(self) -> dict[str, Path]:
+        """Its plain attributes that are leaves too, with the path to each leaf."""
+        return {}
+
+    def _follow_aliases(self, aliases: dict[str, Path]) -> None:
+        """Set each of those attributes to the leaf that is now at its path."""
+
+    def _held(self) -> list[Any]:
+        """The tensors and nodes that it holds beside its leaves."""
+        return []
+
+    def _set_held(self, held: list[Any]) -> None:
+        """Take others in the place of `_held()`."""
 
     def _in_one_form(self, items: Sequence[Any], path: Path, keep_own: bool) -> Sequence[Any]:
         """Convert items that store one thing under different keys, to this node's keys if `keep_own`."""

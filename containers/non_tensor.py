@@ -17,9 +17,11 @@ from torch import Size, Tensor
 from torch.compiler import is_compiling
 from typing_extensions import Self
 
+from containers.as_dataclass import expose_as_dataclass
 from containers.checks import MismatchError, Path, as_shape, describe
-from containers.container import TensorContainer, expose_to_ddp
+from containers.container import TensorContainer
 from containers.conversion import is_array, is_shared_table, plain
+from containers.functions import reduced_shape, refusal
 from containers.node import NO_STATIC, Node, TensorFn, check_alike
 from containers.own_rows import give_rows, lacks_rows
 from containers.strides import same_memory, span, strided, unbroadcast
@@ -87,7 +89,7 @@ class _Objects:
         return 0
 
 
-@expose_to_ddp
+@expose_as_dataclass
 class NonTensorData(TensorContainer):
     """Python objects that follow batch operations. Their identity is kept, and `==` is never called on them.
 
@@ -257,6 +259,14 @@ class NonTensorData(TensorContainer):
                 break
         for cell, rows in zip(cells, views, strict=True):
             cell.node._shared, cell.node._pool, cell.node._rows = None, pool, rows
+
+    def _blank(self, function: str, path: Path) -> Any:
+        return NonTensorData(None, self._shape) if self._pool is not None else self.clone()
+
+    def _reduced(self, function: str, dim: Any, keepdim: bool, dtype: Any, ndim: int, path: Path) -> Any:
+        if self._pool is not None:
+            raise refusal(function, self, path, "it has an object for each row, so exclude it first")
+        return self._new({}, reduced_shape(self._shape[:ndim], dim, keepdim)[0] + self._shape[ndim:])
 
     def _has_keys(self) -> bool:
         return False

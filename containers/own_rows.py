@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 
+from containers.aliases import note_aliases, restore_aliases
 from containers.strides import (
     Layout,
     bytes_of,
@@ -76,7 +77,9 @@ def lacks_rows(column: Column) -> bool:
 def give_rows(column: Column) -> None:
     """Put a view of one new, dense tensor in the place of each of the column's leaves. No value changes."""
     cells = column.cells()
+    aliases = note_aliases([cell.node for cell in cells])
     column.own.node._reallocate(cells)
+    restore_aliases(aliases)
     for cell in cells:
         cell.settle()
     column.group.with_rows += (column.name,)
@@ -110,8 +113,10 @@ def separate_nested(column: Column) -> None:
     """Replace a nested container that shares rows with another by a copy, which the root's views then show."""
     cells, root = column.cells(), column.own.node
     copy = root._data[column.own.key].clone(memory_format=torch.contiguous_format)
+    aliases = note_aliases([cell.node for cell in cells])
     for cell in cells:
         cell.node._data[cell.key] = copy if cell.node is root else _placed(copy, cell, root.ndim)
+    restore_aliases(aliases)
 
 
 def _placed(whole: Any, cell: Cell, ndim: int) -> Any:

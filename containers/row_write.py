@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Size, Tensor
 
+from containers.aliases import note_aliases, restore_aliases
 from containers.checks import MismatchError, Path, as_element, describe
 from containers.last_write import LastWrite, is_direct
 from containers.modes import is_traced
@@ -68,7 +69,9 @@ def write_rows(target: Any, index: Any, value: Any) -> None:
     if is_traced():
         write = RowWrite(rows, source, is_traced=True)
         target._plan_write(write, source, ())
+        aliases = note_aliases(target._nodes())
         write.prepare_traced()
+        restore_aliases(aliases)
         return rows.assign(*write.tensors())
     last = getattr(target, "_last_write", None)
     if last and isinstance(source, Node) and (values := last.values_of(target, source)):

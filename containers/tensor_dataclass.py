@@ -172,7 +172,7 @@ class TensorDataClass(_Declared):
         arguments = {x: known[x] for x in cls.__dataclass_fields__ if x in known and known[x].in_constructor}
         cls._positional = tuple(name for name, field in arguments.items() if not field.kw_only)
         cls.__match_args__ = vars(cls).get("__match_args__", cls._positional)  # type: ignore[misc]
-        cls.__signature__ = _signature(arguments) if cls.__init__ is TensorDataClass.__init__ else None  # type: ignore[attr-defined]
+        cls.__signature__ = _signature(arguments) if cls.__init__ is TensorDataClass.__init__ else None
         for name, field in cls._fields.items():
             setattr(cls, name, _accessor(field))
         # As fields, shape and device survive `dataclasses.replace`.
@@ -209,11 +209,9 @@ class TensorDataClass(_Declared):
                 self._assign(
                     field, field.default if field.factory is dataclasses.MISSING else field.factory()
                 )
-        self.__post_init__(*passed_on)
+        self.__post_init__(*passed_on)  # type: ignore[attr-defined]
 
-    if TYPE_CHECKING:
-        __post_init__: ClassVar[Any]  # A subclass's takes its InitVars.
-    else:
+    if not TYPE_CHECKING:  # A subclass's has a signature of its own.
 
         def __post_init__(self, *init_vars):
             """Runs after the constructor, and not for the results of batch operations."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 from weakref import ref
 
@@ -11,10 +11,11 @@ from torch.compiler import is_compiling
 from typing_extensions import Self
 
 from containers.arithmetic import Arithmetic
+from containers.as_dataclass import ORIGIN, expose_as_dataclass, fill_replacement, knows_replace
 from containers.batch_ops import BatchOps
 from containers.checks import DeviceLike, Path, as_device, as_shape, check_fit, describe
-from containers.container import expose_to_ddp
 from containers.entries import as_leaf
+from containers.new_names import HideableProperty
 from containers.node import NO_STATIC, Node, check_alike
 from containers.row_write import write_rows
 from containers.views import as_view_of, link_leaf, unlink
@@ -46,7 +47,7 @@ def _new_with_attributes(self: Any, data: dict[str, Any], shape: Size) -> Any:
     return new
 
 
-@expose_to_ddp
+@expose_as_dataclass
 class TensorDict(Arithmetic):
     """Named leaves that share a batch shape. `len` and `iter` go over rows, and `in` goes over keys.
 
@@ -67,6 +68,7 @@ class TensorDict(Arithmetic):
         if cls.__dictoffset__ and cls._new is Node._new:
             cls._new = _new_with_attributes  # type: ignore[method-assign]
 
+    @knows_replace
     def __init__(
         self,
         data: Mapping[Any, Any] | TensorDict | None = None,
@@ -76,6 +78,9 @@ class TensorDict(Arithmetic):
         batch_size: Sequence[int] | int | None = None,
         **entries: Any,
     ) -> None:
+        if ORIGIN in entries:
+            fill_replacement(self, entries)
+            return
         if batch_size is not None:
             if shape is not None:
                 raise TypeError("give shape or its synonym batch_size, not both")
@@ -218,6 +223,11 @@ class TensorDict(Arithmetic):
             leaf = leaf._data[name]
         return True
 
+    @HideableProperty
+    def data(self) -> MutableMapping[str, Any]:
+        """The entries as a mapping, whose `len` and `iter` go over keys. A change to it is one to the TensorDict."""
+        return _Entries(self)
+
     def keys(self) -> Any:
         return self._data.keys()
 
@@ -322,6 +332,34 @@ class TensorDict(Arithmetic):
         return {
             key: value.to_dict() if isinstance(value, TensorDict) else value for key, value in self.items()
         }
+
+
+class _Entries(MutableMapping[str, Any]):
+    def __init__(self, owner: TensorDict) -> None:
+        self._owner = owner
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._owner:
+            raise KeyError(key)
+        return self._owner[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._owner[_as_path(key)] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._owner[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owner._data)
+
+    def __len__(self) -> int:
+        return len(self._owner._data)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
 
 
 def leaves_of(owner: Node) -> TensorDict:

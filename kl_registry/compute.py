@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from containers import needs_gradient
-from kl_registry.operand import Operand, simplified
+from kl_registry.operand import LAST_CONVERTERS, Operand, converted_by, simplified
 from kl_registry.rules import Rule, find_rule
 
 _HALF = (torch.float16, torch.bfloat16)
@@ -22,6 +22,8 @@ def _resolve(p: Any, q: Any) -> tuple[Rule | None, Any, Any, int]:
             if rule.applies is None or rule.applies(left, right):
                 return rule, left, right, dims
         plain_p, plain_q = simplified(p), simplified(q)
+        if plain_p is p and plain_q is q and (isinstance(p, Operand) or isinstance(q, Operand)):
+            plain_p, plain_q = converted_by(LAST_CONVERTERS, p), converted_by(LAST_CONVERTERS, q)
         if plain_p is p and plain_q is q:
             return _resolve_generally(p, q)
         p, q = plain_p, plain_q

@@ -54,6 +54,8 @@ class Operand:
 
 # Each gives an equal Operand for a foreign distribution, or None.
 CONVERTERS: list[Callable[[Any], Any]] = []
+# The same, but slow, so they are tried only when no rule is found.
+LAST_CONVERTERS: list[Callable[[Any], Any]] = []
 # Each takes two distributions, samples of the first and their log ratios. It refuses, or gives the true ratios.
 LOG_RATIO_CHECKS: list[Callable[[Any, Any, Any, Any], Any]] = []
 
@@ -61,7 +63,11 @@ LOG_RATIO_CHECKS: list[Callable[[Any, Any, Any, Any], Any]] = []
 def simplified(distribution: Any) -> Any:
     if isinstance(distribution, Operand):
         return distribution._unwrapped()
-    for convert in CONVERTERS:
+    return converted_by(CONVERTERS, distribution)
+
+
+def converted_by(converters: list[Callable[[Any], Any]], distribution: Any) -> Any:
+    for convert in converters:
         converted = convert(distribution)
         if converted is not None:
             return converted

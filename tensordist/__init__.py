@@ -65,6 +65,7 @@ from tensordist._core import (
     setting,
     shared,
 )
+from tensordist._core import torch_subclasses as _torch_subclasses  # noqa: F401 (it registers a converter)
 from tensordist._core.torch_conversion import from_torch
 from tensordist._families import cross_kl as _cross_kl  # noqa: F401 (it registers its rules)
 from tensordist._families import fused as _fused  # noqa: F401

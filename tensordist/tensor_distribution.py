@@ -1,65 +1,23 @@
-"""Every family under the name `Tensor<Family>`, for code that also uses the classes of torch.distributions."""
+"""Every family and wrapper as `Tensor<Family>`, for code that also uses the classes of torch.distributions."""
+
+from typing import TYPE_CHECKING, Any
 
 import tensordist
 
 TensorDistribution = tensordist.TensorDistribution
-TensorBernoulli = tensordist.Bernoulli
-TensorBeta = tensordist.Beta
-TensorBinomial = tensordist.Binomial
-TensorCategorical = tensordist.Categorical
-TensorCauchy = tensordist.Cauchy
-TensorChi2 = tensordist.Chi2
-TensorClampedNormal = tensordist.ClampedNormal
-TensorContinuousBernoulli = tensordist.ContinuousBernoulli
-TensorDelta = tensordist.Delta
-TensorDirichlet = tensordist.Dirichlet
-TensorEmpirical = tensordist.Empirical
-TensorEpsilonGreedy = tensordist.EpsilonGreedy
-TensorExpRelaxedCategorical = tensordist.ExpRelaxedCategorical
-TensorExponential = tensordist.Exponential
-TensorFisherSnedecor = tensordist.FisherSnedecor
-TensorGamma = tensordist.Gamma
-TensorGeneralizedPareto = tensordist.GeneralizedPareto
-TensorGeometric = tensordist.Geometric
-TensorGumbel = tensordist.Gumbel
-TensorHalfCauchy = tensordist.HalfCauchy
-TensorHalfNormal = tensordist.HalfNormal
-TensorIndependent = tensordist.Independent
-TensorInverseGamma = tensordist.InverseGamma
-TensorJoint = tensordist.Joint
-TensorKumaraswamy = tensordist.Kumaraswamy
-TensorLKJCholesky = tensordist.LKJCholesky
-TensorLaplace = tensordist.Laplace
-TensorLogNormal = tensordist.LogNormal
-TensorLogistic = tensordist.Logistic
-TensorLogisticNormal = tensordist.LogisticNormal
-TensorLogitRelaxedBernoulli = tensordist.LogitRelaxedBernoulli
-TensorLowRankMultivariateNormal = tensordist.LowRankMultivariateNormal
-TensorMasked = tensordist.Masked
-TensorMixture = tensordist.Mixture
-TensorMixtureSameFamily = tensordist.MixtureSameFamily
-TensorMultiCategorical = tensordist.MultiCategorical
-TensorMultinomial = tensordist.Multinomial
-TensorMultivariateNormal = tensordist.MultivariateNormal
-TensorNegativeBinomial = tensordist.NegativeBinomial
-TensorNormal = tensordist.Normal
-TensorOneHotCategorical = tensordist.OneHotCategorical
-TensorOneHotCategoricalStraightThrough = tensordist.OneHotCategoricalStraightThrough
-TensorOneOf = tensordist.OneOf
-TensorPareto = tensordist.Pareto
-TensorPoisson = tensordist.Poisson
-TensorRelaxedBernoulli = tensordist.RelaxedBernoulli
-TensorRelaxedOneHotCategorical = tensordist.RelaxedOneHotCategorical
-TensorScaledBeta = tensordist.ScaledBeta
-TensorSoftBernoulli = tensordist.SoftBernoulli
-TensorStudentT = tensordist.StudentT
-TensorSymLog = tensordist.SymLog
-TensorTanhNormal = tensordist.TanhNormal
-TensorTransformedDistribution = tensordist.TransformedDistribution
-TensorTruncatedNormal = tensordist.TruncatedNormal
-TensorTwoHot = tensordist.TwoHot
-TensorUniform = tensordist.Uniform
-TensorVonMises = tensordist.VonMises
-TensorWeibull = tensordist.Weibull
-TensorWishart = tensordist.Wishart
-TensorDirac = TensorDelta  # Its name in tensorcontainer.
+TensorDirac = tensordist.Delta  # Its name in tensorcontainer.
+
+for _name in tensordist.__all__:
+    _family = getattr(tensordist, _name)
+    if (
+        isinstance(_family, type)
+        and issubclass(_family, TensorDistribution)
+        and _family is not TensorDistribution
+    ):
+        globals()[f"Tensor{_name}"] = _family
+
+__all__ = sorted(name for name in globals() if name.startswith("Tensor"))
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -52,7 +52,7 @@ def test_families_override_only_published_hooks(family):
     if family is td.TransformedDistribution:
         pages += (ROOT / "docs/code-map.md").read_text(encoding="utf-8")
     published = set(re.findall(r"`(_\w+)", pages))
-    derived = {"_declared", "_leaf_names", "_static_names", "_positional", "_forms"}
+    derived = {"_declared", "_leaf_names", "_static_names", "_positional", "_forms", "_may_have_aliases"}
     own = family.__mro__[: family.__mro__.index(td.TensorDistribution)]
     private = {name for kind in own for name in vars(kind) if re.match(r"_[a-z]", name)}
     assert {name for name in private if hasattr(td.TensorDistribution, name)} <= published | derived

@@ -75,6 +75,8 @@ PLACES = {
     "masked log_prob": lambda x: -td.Masked(td.Exponential(1.0), True).log_prob(x),
     "cdf": UNIT.cdf,
     "icdf": UNIT.icdf,
+    "isf": lambda x: 1 - UNIT.isf(x),
+    "fit": lambda x: td.fit(td.Normal, [x, x], scale=1.0).loc,
     "special": lambda x: td.special.betainc(1.0, 1.0, x),
     "leaf": lambda x: td.TensorDict(x=x, shape=(3,)).flip(0)["x"].flip(0),
     "list of parameters": lambda x: td.Normal([x, x], 1.0).loc[1],
@@ -160,6 +162,8 @@ def test_a_value_keeps_the_digits_that_matter(form):
     for method, value, expected in [
         (normal.icdf, 1 - 1e-10, scipy.stats.norm.ppf(1 - 1e-10)),
         (normal.icdf, 1 - 3e-7, scipy.stats.norm.ppf(1 - 3e-7)),
+        (normal.isf, 1 - 1e-10, scipy.stats.norm.isf(1 - 1e-10)),
+        (lambda x: normal.interval(x)[1], 1 - 1e-10, scipy.stats.norm.isf((1 - (1 - 1e-10)) / 2)),
         (normal.icdf, 1e-60, scipy.stats.norm.ppf(1e-60)),
         (beta.log_prob, 1 - 1e-10, scipy.stats.beta.logpdf(1 - 1e-10, 2, 3)),
         (td.Masked(beta, True).log_prob, 1 - 1e-10, scipy.stats.beta.logpdf(1 - 1e-10, 2, 3)),

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from containers.checks import MismatchError, Path, describe
+from containers.checks import DeviceLike, MismatchError, Path, describe
+from containers.functions import refusal
+from containers.new_names import HideableProperty, hideable
 from containers.node import Node
 from containers.non_tensor import NonTensorData
 from containers.sequences.arguments import as_axes, as_items
@@ -126,6 +128,25 @@ class NestedBatch(Packed):
         """The positional columns of stacked TensorSets."""
         return tuple(self[key] for key in positional_keys(self.keys()))
 
+    @HideableProperty
+    def named_columns(self) -> dict[str, Any]:
+        return {key: column for key, column in self.items() if not key.isdecimal()}
+
+    @HideableProperty
+    def all_columns(self) -> list[Any]:
+        return [*self.columns, *self.named_columns.values()]
+
+    @HideableProperty
+    def num_columns(self) -> int:
+        return len(self.keys())
+
+    @hideable
+    def to_device(self, device: DeviceLike, **options: Any) -> Self:
+        """As `to(device)`, but in place."""
+        moved = self.to(device, **options)
+        self._data, self._values, self._device = moved._data, moved._values, moved._device
+        return self
+
     @property
     def iloc(self) -> Self:
         return self
@@ -197,6 +218,11 @@ class NestedBatch(Packed):
     def mean(self, dim: int | Sequence[int]) -> Any:
         """As `sum`, divided by each item's own count. Integers give floats, and an empty item NaN."""
         return self._reduce(dim, "mean")
+
+    def _reduced(self, function: str, dim: Any, keepdim: bool, dtype: Any, ndim: int, path: Path) -> Any:
+        if path or dim is None or keepdim or dtype is not None:
+            raise refusal(function, self, path, "call its own method, with the items' dimensions")
+        return self._reduce(dim, function)
 
     def _reduce(self, dim: int | Sequence[int], operation: str) -> Any:
         axes = self._item_axes(dim)

@@ -14,6 +14,7 @@ from torch import Size, Tensor
 from typing_extensions import Self
 
 from containers.arithmetic import Arithmetic
+from containers.as_dataclass import expose_as_dataclass
 from containers.checks import MismatchError, Path, describe
 from containers.container import TensorContainer
 from containers.node import NO_STATIC, Node, TensorFn
@@ -30,6 +31,7 @@ def refuse(what: str, path: Path = ()) -> NoReturn:
     )
 
 
+@expose_as_dataclass
 class Packed(TensorContainer):
     __slots__ = ("_layout", "_values")
 
@@ -136,6 +138,12 @@ class Packed(TensorContainer):
             yield path, self._values
         else:
             yield from super()._tensors(path) if self._is_branch else self._values._tensors(path)
+
+    def _held(self) -> list[Any]:
+        return [self._values]
+
+    def _set_held(self, held: list[Any]) -> None:
+        (self._values,) = held
 
     def _any_tensor(self, test: Callable[[Tensor], bool]) -> bool:
         return any(test(tensor) for _, tensor in self._tensors())

@@ -9,9 +9,10 @@ from typing import Any
 from torch import Size, Tensor
 from typing_extensions import Self
 
-from containers.checks import DeviceLike, Path, as_device, describe
+from containers.checks import DeviceLike, MismatchError, Path, as_device, describe
 from containers.conversion import is_array, plain
 from containers.entries import _is_numeric, as_leaf, is_list_of_containers
+from containers.new_names import HideableProperty, hideable
 from containers.node import Node
 from containers.non_tensor import NonTensorData, _is_sequence
 from containers.pytree import _common_start
@@ -90,6 +91,24 @@ class TensorSet(TensorDict):
     def named_columns(self) -> dict[str, Any]:
         return {key: column for key, column in self.items() if not key.isdecimal()}
 
+    @HideableProperty
+    def all_columns(self) -> list[Any]:
+        """The positional columns, and then the named ones."""
+        return [*self.columns, *self.named_columns.values()]
+
+    @HideableProperty
+    def num_columns(self) -> int:
+        return len(self._data)
+
+    @hideable
+    def to_device(self, device: DeviceLike, **options: Any) -> Self:
+        """As `to(device)`, but in place."""
+        moved = self.to(device, **options)
+        self._device = moved._device
+        for key, leaf in moved._data.items():
+            self._insert((key,), leaf, (), replace=True)
+        return self
+
     @property
     def iloc(self) -> Self:
         """The set itself, so that `s.iloc[...]` is `s[...]`."""
@@ -106,6 +125,19 @@ class TensorSet(TensorDict):
         else:
             raise TypeError(f"columns {index} take a TensorDict or a dict, got a {type(value).__name__}")
 
-    def pad(self, amount: int, dim: int = 0, value: Any = 0) -> Self:
-        """Append `amount` rows along `dim`, as `tensordist.pad` does. An int key is a column's position."""
+    def pad(
+        self, amount: int, dim: int = 0, value: Any = 0, value_dict: Mapping[Any, Any] | None = None
+    ) -> Self:
+        """Append `amount` rows along `dim`, as `tensordist.pad` does. An int key is a column's position.
+
+        `value_dict` is a dict as `value` may be, but it must name every tensor column, and may name absent ones.
+        """
+        if value_dict is not None:
+            if value is not None and not (type(value) is int and value == 0):
+                raise TypeError("pad takes value or value_dict, not both")
+            named = {str(key): entry for key, entry in value_dict.items()}
+            for key, leaf in self._data.items():
+                if key not in named and isinstance(leaf, Tensor):
+                    raise MismatchError(f"value_dict has no pad value for {describe((key,))}")
+            value = {key: entry for key, entry in named.items() if key in self._data}
         return pad(self, amount, dim, value)

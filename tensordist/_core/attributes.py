@@ -6,15 +6,16 @@ that leaf through batch operations.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.distributions import Distribution
 
-from containers import Node, Path, is_traced
+from containers import ORIGIN, Node, Path, is_readable, is_traced, watch
 
 _CAN_TRACE_ATTRIBUTES = torch.__version__ >= "2.13"  # An older compiler cannot read `__dict__` beside slots.
 
@@ -30,7 +31,8 @@ def split_attributes(node: Node) -> tuple[dict[str, Any], dict[str, Path]]:
         leaves = _descendants(node, ()) if isinstance(value, (Tensor, Node)) else ()
         paths = [path for path, leaf in leaves if leaf is value or _is_expansion(leaf, value)]
         if paths:
-            aliases[name] = paths[0]
+            # One tensor may be two parameters, which a write then parts.
+            aliases[name] = ([path for path in paths if path[-1] == name] or paths)[0]
         else:
             plain[name] = value
     return plain, aliases
@@ -42,6 +44,30 @@ def follow_aliases(node: Node, aliases: Iterable[tuple[str, Path]]) -> None:
         for key in path:
             leaf = leaf._data[key] if isinstance(leaf, Node) else leaf
         setattr(node, name, leaf)
+        if len(path) > 1:
+            watch_nested(node)
+
+
+def watch_nested(node: Node) -> None:
+    """Have writes to its components, by whatever route, keep its aliases."""
+    watch(node, (leaf for _, leaf in _descendants(node, ()) if isinstance(leaf, Node)))
+
+
+def check_writable(node: Node, source: Any) -> None:
+    """Refuse a write that a tensor among the plain attributes would miss."""
+    for name, value in split_attributes(node)[0].items():
+        if isinstance(value, (Tensor, Node, Distribution)):
+            other = getattr(source, name, None)
+            are_numbers = all(isinstance(x, Tensor) and not x.ndim and is_readable(x) for x in (value, other))
+            if not (are_numbers and value == other):
+                raise _cannot_follow(node, name)
+
+
+def _cannot_follow(node: Node, name: str) -> TypeError:
+    return TypeError(
+        f"{type(node).__name__}.{name} is a plain attribute, which batch operations cannot follow; "
+        "declare it with tensordist.parameter, or make it a property"
+    )
 
 
 def pass_attributes(old: Any, new: Any) -> None:
@@ -51,12 +77,31 @@ def pass_attributes(old: Any, new: Any) -> None:
     has_moved = not is_cast and any(leaf is not old._data.get(key) for key, leaf in new._data.items())
     for name, value in plain.items():
         if has_moved and isinstance(value, (Tensor, Node, Distribution)):
-            raise TypeError(
-                f"{type(old).__name__}.{name} is a plain attribute, which batch operations cannot follow; "
-                "declare it with tensordist.parameter, or make it a property"
-            )
+            raise _cannot_follow(old, name)
         setattr(new, name, value)
     follow_aliases(new, aliases.items())
+    if aliases:
+        watch_nested(old)
+
+
+def check_module_after(constructor: Any, cls: Any) -> Any:
+    """For a subclass that is a module too, and would not know that a leaf is an `nn.Parameter`."""
+
+    @functools.wraps(constructor)
+    def construct(self: Any, /, *args: Any, **options: Any) -> None:
+        constructor(self, *args, **options)
+        if type(self) is not cls or ORIGIN in options:
+            return
+        known = {id(x) for x in self.parameters()} if "_parameters" in vars(self) else ()
+        for path, leaf in self._tensors() if hasattr(self, "_shape") else ():
+            given = leaf if leaf._base is None else leaf._base
+            if isinstance(given, nn.Parameter) and id(given) not in known:
+                raise TypeError(
+                    f"{cls.__name__} is an nn.Module whose parameters() would lack the nn.Parameter given as "
+                    f"{'.'.join(path)}; use tensordist.DistributionModule, or first make it an attribute"
+                )
+
+    return construct
 
 
 def overridable_accessor(name: str, declared: property) -> property:

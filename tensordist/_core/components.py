@@ -13,7 +13,7 @@ from tensordist._core.distribution import TensorDistribution
 from tensordist._core.foreign import Foreign
 from tensordist._core.torch_conversion import is_edition_of
 
-_BEHAVIOUR = ("sample", "rsample", "mean", "mode", "variance", "stddev", "entropy", "cdf", "icdf")
+_BEHAVIOUR = ("log_prob", "sample", "rsample", "mean", "mode", "variance", "stddev", "entropy", "cdf", "icdf")
 
 
 def component(
@@ -64,7 +64,4 @@ def as_given(part: Any) -> Any:
 
 def as_torch(part: TensorDistribution) -> Distribution:
     """torch's edition of a component, or itself where torch has none."""
-    try:
-        return part.to_torch()
-    except NotImplementedError:
-        return part
+    return TensorDistribution.dist(part)

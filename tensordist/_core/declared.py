@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-from torch import Size, Tensor
+from torch import Size, Tensor, nn
 from torch.distributions import Distribution
 from typing_extensions import Self
 
 from containers import (
     NO_STATIC,
+    ORIGIN,
     DeviceLike,
     MismatchError,
     Node,
@@ -24,9 +25,12 @@ from containers import (
     check_fit,
     check_names,
     describe,
-    expose_to_ddp,
+    expose_as_dataclass,
+    fill_replacement,
+    function_refusal,
     is_ours,
     is_readable,
+    knows_replace,
     leaves_of,
     unlink,
 )
@@ -40,6 +44,7 @@ from tensordist._core.declarations import (
     completed,
     constructor_signature,
 )
+from tensordist._core.interpolation import interpolated
 from tensordist._core.padding import valid_row
 from tensordist._core.shared import Shared
 from tensordist._core.validation import check_parameters, refusal
@@ -47,7 +52,7 @@ from tensordist._core.validation import check_parameters, refusal
 _PART = Declaration("component", trained=True)
 
 
-@expose_to_ddp
+@expose_as_dataclass
 class Declared(TensorContainer):
     """Its leaves broadcast to `_full_shape`: the batch shape, and then `_event_dims` more dimensions."""
 
@@ -64,6 +69,7 @@ class Declared(TensorContainer):
     _positional: ClassVar[tuple[str, ...]] = ("validate_args",)
     _forms: ClassVar[tuple[tuple[str, ...], ...]] = ()
     _keywords: ClassVar[tuple[str, ...]] = ("device",)
+    _may_have_aliases: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -84,7 +90,11 @@ class Declared(TensorContainer):
                 setattr(cls, name, attributes.overridable_accessor(name, getattr(cls, name)))
         signature = None if has_own_constructor else constructor_signature(cls._declared, cls._keywords)
         cls.__signature__ = signature  # type: ignore[attr-defined]
+        cls._may_have_aliases = has_own_constructor and not is_ours(cls)
+        if issubclass(cls, nn.Module):
+            cls.__init__ = attributes.check_module_after(cls.__init__, cls)
 
+    @knows_replace
     def __init__(
         self,
         *args: Any,
@@ -115,6 +125,9 @@ class Declared(TensorContainer):
             else:
                 static = {**static, name: value if convert is None else convert(value, cls.__name__, name)}
         if given or missing:
+            if ORIGIN in given:
+                fill_replacement(self, given | data)
+                return
             faults = [f"has no parameter {name}" for name in given]
             faults += [f"is missing its parameter {missing}"] if missing else []
             raise TypeError(f"{cls.__name__} {' and '.join(faults)}; it takes {list(declared)}")
@@ -143,6 +156,8 @@ class Declared(TensorContainer):
         """Become a container of these leaves, whose shapes start with `batch`."""
         self._data, self._shape, self._static, self._links = data, batch, static, None
         self._validate, self._event_dims, self._device = validate_args, 0, None
+        if self._may_have_aliases:
+            attributes.watch_nested(self)
         if device is not None:
             self.device = device  # type: ignore[misc, assignment]
 
@@ -221,9 +236,7 @@ class Declared(TensorContainer):
             elif isinstance(leaf, Declared):
                 return leaf._reference()
         if fallback is None:
-            held = [
-                x for value in self._static.values() if isinstance(value, Shared) for x in value.tensors()
-            ]
+            held = self._held()
             return held[0] if held else torch.empty(0)
         return fallback  # type: ignore[no-any-return]
 
@@ -323,6 +336,38 @@ class Declared(TensorContainer):
                 name: x.cast(fn) if isinstance(x, Shared) else x for name, x in self._static.items()
             }
         return new
+
+    def _aliases(self) -> dict[str, Path]:
+        return attributes.split_attributes(self)[1]
+
+    def _follow_aliases(self, aliases: dict[str, Path]) -> None:
+        attributes.follow_aliases(self, aliases.items())
+
+    def _plan_write(self, write: Any, source: Any, path: Path) -> None:
+        if attributes.attributes_of(self):
+            attributes.check_writable(self, source)
+            attributes.watch_nested(self)
+        super()._plan_write(write, source, path)
+
+    def _held(self) -> list[Any]:
+        return [x for value in self._static.values() if isinstance(value, Shared) for x in value.tensors()]
+
+    def _set_held(self, held: list[Any]) -> None:
+        if others := {id(old): new for old, new in zip(self._held(), held, strict=True) if new is not old}:
+            self._static = {
+                name: value.cast(lambda x: others.get(id(x), x)) if isinstance(value, Shared) else value
+                for name, value in self._static.items()
+            }
+
+    def _blank(self, function: str, path: Path) -> Any:
+        if function != "empty_like":
+            raise function_refusal(function, self, path, "it would not be valid, as that of empty_like is")
+        return self._move(
+            lambda leaf: leaf.detach().clone(memory_format=torch.contiguous_format), self._shape, self.ndim
+        )
+
+    def _interpolated(self, end: Any, weight: Any, ndim: int, path: Path) -> Any:
+        return interpolated(self, end, weight, ndim, path)
 
     def _extra_state(self) -> Any:
         plain, aliases = attributes.split_attributes(self)

@@ -11,8 +11,10 @@ from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
 from containers import (
+    HideableProperty,
     MismatchError,
     as_view_of,
+    hideable,
     in_forward_mode,
     is_free_to_read,
     is_ours,
@@ -58,16 +60,6 @@ CLOSED_FORMS = (
     "_ranked_probability_score",
     "_skewness_and_kurtosis",
 )
-
-
-class _HideableProperty:
-    """A property that an instance's own attribute of the same name hides."""
-
-    def __init__(self, read: Callable[[Any], Tensor]) -> None:
-        self.read, self.__doc__ = read, read.__doc__
-
-    def __get__(self, instance: Any, owner: type) -> Tensor:
-        return self if instance is None else self.read(instance)  # type: ignore[return-value]
 
 
 class _UncertainEntropy:
@@ -394,6 +386,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         """
         return self._elementwise("icdf_of_log" if log else "icdf", value)
 
+    @hideable
     def isf(self, level: Any, *, log: bool = False) -> Tensor:
         """The least x with `survival(x) <= level`, with all its digits where `icdf(1 - level)` has none.
 
@@ -402,6 +395,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         """
         return self._elementwise("isf_of_log" if log else "isf", level)
 
+    @hideable
     def interval(self, mass: Any) -> tuple[Tensor, Tensor]:
         """The ends of the central interval that holds `mass`, with half of the rest on either side.
 
@@ -410,6 +404,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         """
         return self._elementwise("interval_low", mass), self._elementwise("interval_high", mass)
 
+    @hideable
     def log_prob_between(self, low: Any, high: Any) -> Tensor:
         """log P(low < X <= high), right in both tails and for narrow intervals. An empty one gives -inf.
 
@@ -418,6 +413,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         """
         return self._elementwise("log_prob_between", low, high)
 
+    @hideable
     def log_hazard(self, value: Any) -> Tensor:
         """The log of the density over `survival`. At a mass it is log P(X = value | X >= value).
 
@@ -425,6 +421,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         """
         return self._elementwise("log_hazard", value)
 
+    @hideable
     def crps(self, value: Any) -> Tensor:
         """The continuous ranked probability score of an observation: E|X - value| - E|X - X'| / 2.
 
@@ -446,12 +443,12 @@ class TensorDistribution(_Base, Operand, Distribution):
     def stddev(self) -> Tensor:
         return self._elementwise("stddev")
 
-    @_HideableProperty
+    @HideableProperty
     def skewness(self) -> Tensor:
         """The third standardised moment."""
         return self._elementwise("skewness")
 
-    @_HideableProperty
+    @HideableProperty
     def kurtosis(self) -> Tensor:
         """The excess kurtosis, as in SciPy: the fourth standardised moment less the Normal's 3."""
         return self._elementwise("kurtosis")
@@ -565,6 +562,14 @@ class TensorDistribution(_Base, Operand, Distribution):
         if not self._event_dims:
             return theirs
         return torch.distributions.Independent(theirs, self._event_dims, validate_args=self._validate)
+
+    @hideable
+    def dist(self) -> Distribution:
+        """`to_torch()` where torch has the class, and otherwise this distribution itself."""
+        try:
+            return self.to_torch()
+        except NotImplementedError:
+            return self
 
     def _to_torch(self) -> Distribution:
         if self._torch_class is None:

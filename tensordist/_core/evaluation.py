@@ -53,7 +53,9 @@ def real_operands(d: Any, *values: Any) -> tuple[Any, list[Tensor], torch.dtype]
         _, point, own = operands(d, value)
         dtype = torch.promote_types(dtype, own)
         points.append(point)
-    working = working_dtype(dtype)
+    # A plain number may have needed float64, which the answer does not.
+    is_wide = any(point.dtype is torch.float64 for point in points)
+    working = torch.float64 if is_wide else working_dtype(dtype)
     return d if d._reference().dtype is working else d.to(working), [x.to(working) for x in points], dtype
 
 

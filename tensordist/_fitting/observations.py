@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from containers import Node
+from containers import Node, as_tensor
 
 
 def as_data(data: Any) -> Any:
     if not isinstance(data, (Tensor, Node)):
-        if isinstance(data, np.ma.MaskedArray):
-            raise TypeError("fit takes no masked array; fill it, and give the hidden entries a weight of 0")
-        data = torch.tensor(data if isinstance(data, (list, tuple)) else np.array(data))
+        data = as_tensor(data, "fit: the data").clone()
     if not data.ndim or not len(data):
         raise ValueError(f"fit needs observations along the first dimension, got shape {tuple(data.shape)}")
     return data.detach()

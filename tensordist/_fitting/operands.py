@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from containers import Node, Path
+from containers import Node, Path, as_tensor, plain
 from tensordist._core import TensorDistribution
 from tensordist._core.components import as_component
 from tensordist._core.declarations import REQUIRED
@@ -79,7 +79,7 @@ def _as_leaf(value: Any, like: Tensor) -> Any:
     if isinstance(value, (torch.distributions.Distribution, Node)):
         part: Any = value if isinstance(value, Node) else as_component(value, "fit", "a part")
         return part.detach().to(like.dtype)
-    value = value.detach() if isinstance(value, Tensor) else torch.tensor(np.array(value))
+    value = value.detach() if isinstance(value, Tensor) else as_tensor(np.array(plain(value, "fit")), "fit")
     return value.to(like.device, torch.bool if value.dtype is torch.bool else like.dtype)
 
 

@@ -19,11 +19,13 @@ def _sign(x: Tensor) -> Tensor:
 
 
 def symlog(x: Tensor) -> Tensor:
+    """sign(x) log(1 + |x|), whose slope at 0 is 1."""
     sign = _sign(x)
     return sign * (sign * x).log1p()
 
 
 def symexp(u: Tensor) -> Tensor:
+    """sign(u) (exp|u| - 1), the inverse of `symlog`."""
     sign = _sign(u)
     return sign * (sign * u).expm1()
 

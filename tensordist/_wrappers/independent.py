@@ -9,7 +9,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
-from containers import DeviceLike
+from containers import DeviceLike, HideableProperty
 from kl_registry import register_with_torch
 from tensordist._core import (
     TensorDistribution,
@@ -60,6 +60,11 @@ class Independent(TensorDistribution):
     @property
     def _base(self) -> TensorDistribution:
         return self._data["base_dist"]  # type: ignore[no-any-return]
+
+    @HideableProperty
+    def base_distribution(self) -> Any:
+        """`base_dist`, under the name that the constructor has for it."""
+        return self.base_dist
 
     def _declaration(self, key: str) -> Declaration:
         return replace(super()._declaration(key), event_rank=self.reinterpreted_batch_ndims)

@@ -10,7 +10,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import Distribution, Transform, constraints
 from typing_extensions import Self
 
-from containers import DeviceLike, in_forward_mode, is_recorded
+from containers import DeviceLike, HideableProperty, in_forward_mode, is_recorded
 from tensordist._core import (
     TensorDistribution,
     call_sampler,
@@ -60,6 +60,11 @@ class TransformedDistribution(TransformedState):
     ) -> None:
         self._take_apart(base_distribution, transforms, validate_args, device)
         self._split_shape(shape, event_dims)
+
+    @HideableProperty
+    def base_distribution(self) -> Any:
+        """`base_dist`, under the name that the constructor has for it."""
+        return self.base_dist
 
     @property
     def has_rsample(self) -> bool:  # type: ignore[override]

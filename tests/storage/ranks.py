@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import itertools
 import json
 import sys
 import traceback
@@ -12,11 +13,15 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from gymnasium import spaces
+from torch.distributed.checkpoint.state_dict import get_model_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import tensordist as td
 from tensordist.distributed import all_gather, broadcast, recv, send
-from tests.storage.samples import Step, assert_same, rollout
+from tests.storage.samples import Squashed, Step, assert_same, rollout
 
 
 def check_broadcast(rank):
@@ -157,6 +162,60 @@ def check_ddp_gives_the_gradients_of_one_process(rank):
                 torch.testing.assert_close(
                     [p.grad for p in shared.parameters()], [p.grad for p in alone.parameters()]
                 )
+
+
+class Stage(torch.nn.Module):
+    """It takes a container, and gives one or a distribution."""
+
+    def __init__(self, wrap):
+        super().__init__()
+        self.wrap, self.linear = wrap, torch.nn.Linear(3, 3)
+
+    def forward(self, batch):
+        return self.wrap(self.linear(batch["obs"] + batch["policy"].mean + batch["step"].obs), batch)
+
+
+def check_fsdp_gives_the_gradients_of_one_process(rank):
+    mesh, whole = init_device_mesh("cpu", (2,)), rollout(8).float()
+    outputs = [
+        lambda x, batch: td.Normal(x, 2.0, event_dims=1),
+        lambda x, batch: td.Independent(Squashed(x / 9, x.new_tensor(2.0)), 1),
+    ]
+    for output, dtype in itertools.product(outputs, [torch.float64, torch.bfloat16]):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(
+            Stage(lambda x, batch: batch.like({**batch.data, "obs": x})), Stage(output)
+        )
+        alone = copy.deepcopy(model).to(dtype)
+        policy = MixedPrecisionPolicy(
+            param_dtype=dtype, reduce_dtype=torch.float32, output_dtype=torch.float64
+        )
+        for part in (*model, model):
+            fully_shard(part, mesh=mesh, mp_policy=policy)
+        for _ in range(2):
+            d = model(whole.chunk(2)[rank])
+            assert d.dtype is torch.float64
+            (-d.log_prob(torch.full((3,), 0.5)).mean()).backward()
+            for half in whole.to(dtype).chunk(2):
+                (-alone(half).double().log_prob(torch.full((3,), 0.5)).mean() / 2).backward()
+        got = [p.grad.full_tensor() for p in model.parameters()]
+        tolerance = 2e-2 if dtype is torch.bfloat16 else 1e-6
+        torch.testing.assert_close(
+            got, [p.grad.float() for p in alone.parameters()], rtol=tolerance, atol=tolerance
+        )
+
+
+def check_a_sharded_policy_head_resets_and_loads(rank):
+    parts = [("steer", spaces.Box(-1, 1, (2,))), ("gear", spaces.Discrete(4))]
+    torch.manual_seed(0)
+    source, head = (td.PolicyHead(3, spaces.Dict(x), initial_scale=0.5) for x in (parts, parts[::-1]))
+    fully_shard(head, mesh=init_device_mesh("cpu", (2,)))
+    head.reset_parameters()
+    torch.testing.assert_close(head(torch.zeros(3))["steer"].scale, torch.full((2,), 0.5))
+    head.reshard()
+    sharded = fully_shard(copy.deepcopy(source), mesh=init_device_mesh("cpu", (2,)))
+    head.load_state_dict(get_model_state_dict(sharded))
+    assert td.kl_divergence(head(torch.ones(3)), source(torch.ones(3))) < 1e-9
 
 
 CHECKS = {
