@@ -21,8 +21,8 @@ from tensordist._kernels.stirling import log_beta_kernel, log_gamma_kernel, log_
 _MOST_STEPS = 12
 # The exponential of this, or of half of it, is out of float64's range.
 _LOG_LIMIT = 2000.0
-# Below this, a density is a pure power of x.
-_LOG_TINY = -500.0
+# Below this, a density is a pure power of x. Much further down, its second derivatives would overflow.
+_LOG_TINY = -200.0
 
 
 class _Tail(NamedTuple):

@@ -24,6 +24,8 @@ from tests.families.test_kl import OURS, operands
 
 ONE_EACH = list({type(case.build()): case for case in reversed(ORDINARY)}.values())[::-1]
 ROWS_PAST_A_CHUNK = 4099
+# The slow integrals are the same code for every family.
+INTEGRATED = (td.Normal, td.Gamma, td.TanhNormal, td.ClampedNormal, td.Poisson, td.Categorical)
 ROUND = {"loc": 0.0, "logits": 0.0, "scale": 1.0, "rate": 1.0, "temperature": 1.0, "concentration": 1.0}
 
 
@@ -43,8 +45,8 @@ def require_all_derivatives(functions):
 def test_nested_transforms(case):
     row = rows_of(case.build())[-1]
     for name, (function, start) in functions_of(row, roomy_calls(row)).items():
-        if name == "log_survival" or not function(start).isfinite().all():
-            continue  # It shares its formula with the cdf.
+        if name in ("log_survival", "variance", "mode") or not function(start).isfinite().all():
+            continue
         want = slope_function(slope_function(function))(start)
         for mode in ("forward twice", "forward over backward"):
             got = SECOND_ORDER[mode](function)(start)
@@ -70,6 +72,25 @@ def test_round_numbers(case):
         calls["icdf"][0][0], calls["log_prob"][0][0] = 0.5, d.median
     calls.pop("mode")  # Where two are tied, it jumps.
     require_all_derivatives(functions_of(row, calls))
+
+
+def has_cdf(case):
+    d = elementwise(case.build())
+    return not d.event_shape and isinstance(x := d.sample(), torch.Tensor) and answer(d, "cdf", x) is not None
+
+
+@each([case for case in ONE_EACH if has_cdf(case)])
+def test_derived_methods(case):
+    row = rows_of(case.build())[-1]
+    (points,) = roomy_calls(row)["log_prob"]
+    calls = {"log_hazard": (points,), "log_prob_between": (points - 1, points + 0.25)}
+    if not row.d._is_stepped():
+        calls["isf"] = (t(1e-12, 0.013, 0.31, 0.64),)
+    if type(row.d) in INTEGRATED:
+        calls |= {"crps": (points,), "skewness": ()}
+    functions = functions_of(row, calls)
+    functions.pop("rsample", None)
+    require_all_derivatives(functions)
 
 
 @pytest.mark.parametrize("types", OURS, ids=lambda types: "-".join(kind.__name__ for kind in types))

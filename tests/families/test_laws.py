@@ -25,7 +25,13 @@ def assert_laws(case, d, laws, reference=None, **options):
 
 @each(CASES)
 def test_float64(case):
-    assert_laws(case, case.build(), LAWS)
+    assert_laws(case, case.build(), [law for law in LAWS if law not in DERIVATIVES])
+
+
+@each(CASES)
+def test_forward_mode_and_second_derivatives(case):
+    d = case.build()
+    assert_laws(case, d if case.extreme else elementwise(d).reshape(-1)[0], DERIVATIVES, num_samples=1000)
 
 
 @each(CASES)
