@@ -3,10 +3,9 @@
 import torch
 from torch import Generator, Size, Tensor
 
-from containers import needs_gradient
+from containers import is_recorded, needs_gradient
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import ONE, capped_exp, least_positive
-from tensordist._kernels.implicit import is_recorded
 from tensordist._kernels.native import native
 from tensordist._kernels.pathwise import (
     follow_beta_logit,

@@ -12,11 +12,6 @@ from containers import in_forward_mode, is_traced, needs_gradient
 Slopes = Callable[..., Sequence[Tensor]]
 
 
-def is_recorded() -> bool:
-    """Whether operations go into a graph that holds no Python, and has only a first backward pass."""
-    return torch.compiler.is_compiling() or torch._C._is_tracing()
-
-
 def with_slopes(evaluate: Callable[..., Tensor], slopes: Slopes, *arguments: Tensor) -> Tensor:
     """`evaluate(*arguments)`, of one shape with all of them. It sees plain tensors, and is not differentiated.
 

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from containers import needs_gradient
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import least_positive
+from tensordist._kernels.elementary import least_positive, straight_through
 
 
 def clamp_strictly(value: Tensor, lower: Any, upper: Any) -> Tensor:
@@ -20,6 +21,18 @@ def clamp_between(value: Tensor, lower: Any, upper: Any) -> Tensor:
     if isinstance(lower, Tensor) == isinstance(upper, Tensor):
         return value.clamp(lower, upper)
     return value.clamp(min=lower).clamp(max=upper)
+
+
+def with_sigmoid_slope(point: Tensor, logit: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
+    """`point`, which is `sigmoid(logit)` of the way from low to high, with the derivatives of that.
+
+    torch's sigmoid and tanh lose their slopes as they round to 1. The gap to the nearer end keeps it.
+    """
+    if not needs_gradient(point):
+        return point
+    is_low = logit < 0
+    gap = (high - low) * torch.where(is_low, logit, -logit).sigmoid()
+    return straight_through(point, torch.where(is_low, low + gap, high - gap))
 
 
 def _next_inside(end: Any, way: int, like: Tensor) -> Any:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from containers import needs_gradient
+from containers import is_recorded, needs_gradient
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.elementary import straight_through
-from tensordist._kernels.implicit import is_recorded, partial_derivatives, with_slopes
+from tensordist._kernels.implicit import partial_derivatives, with_slopes
 from tensordist._kernels.incomplete import log_beta_tail_at_logit
 from tensordist._kernels.incomplete_inverse import gamma_quantile_derivative
 from tensordist._kernels.operators import define_elementwise
@@ -25,7 +25,7 @@ _LOG_TINY = -40.0
 
 def follow_gamma(a: Tensor, samples: Tensor, order: int = 0) -> Tensor:
     """Samples of Gamma(a, 1), or their derivative of some order. The first is torch's, which has no second."""
-    if is_recorded():
+    if is_recorded():  # A graph can hold no Python, and has only a first backward pass.
         return torch.addcmul(samples, a - a.detach(), torch._standard_gamma_grad(a.detach(), samples))
     return with_slopes(
         partial(_gamma_derivative, order=order), lambda _, a, x: [follow_gamma(a, x, order + 1)], a, samples

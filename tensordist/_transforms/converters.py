@@ -15,6 +15,7 @@ from tensordist._core.components import as_component, as_given
 from tensordist._core.declarations import Declaration
 from tensordist._core.support import bounds, is_interval
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.open_interval import with_sigmoid_slope
 from tensordist._transforms.steps import Step, as_step, converts, input_shapes, shape_after, steps_of
 
 
@@ -44,14 +45,24 @@ for _kind, _facts in (
     (transforms.SoftmaxTransform, {"is_injective": False}),
     (transforms.SoftplusTransform, {"is_monotone": True}),
     (transforms.StickBreakingTransform, {}),
-    (transforms.TanhTransform, {"is_monotone": True}),
 ):
     converts(_kind)(type(_kind.__name__, (_Known,), _facts))
+
+
+@converts(transforms.TanhTransform)
+class _Tanh(_Known):
+    is_monotone = True
+
+    def forward_quantile(self, x: Tensor) -> Any:
+        return with_sigmoid_slope(self.forward(x), 2 * x, -1.0, 1.0)
 
 
 @converts(transforms.SigmoidTransform)
 class _Sigmoid(_Known):
     is_monotone = True
+
+    def forward_quantile(self, x: Tensor) -> Any:
+        return with_sigmoid_slope(self.forward(x), x, 0.0, 1.0)
 
     def log_jacobian(self, x: Tensor, y: Tensor, rank: int) -> Any:
         return sum_last(x.sub(logsigmoid(x), alpha=2).neg_(), rank)  # Half the work of torch's own.

@@ -225,14 +225,21 @@ class TransformedDistribution(TransformedState):
 
         def of_base(level: Tensor) -> Tensor:
             if isinstance(sign, Tensor):
-                return self._mapped(torch.where(sign > 0, self._base.icdf(level), self._mirrored(level)))
-            return self._mapped(self._base.icdf(level) if sign > 0 else self._mirrored(level))
+                return self._mapped_quantile(
+                    torch.where(sign > 0, self._base.icdf(level), self._mirrored(level))
+                )
+            return self._mapped_quantile(self._base.icdf(level) if sign > 0 else self._mirrored(level))
 
         if self._is_discrete():
             lower, upper = (of_base(torch.full_like(value, level)).detach() for level in (0, 1))
         else:
             lower, upper = bounds(innermost(self._support))
         return quantile_with_ends(of_base, lower, upper, value)
+
+    def _mapped_quantile(self, x: Tensor) -> Tensor:
+        for step in self._steps():
+            x = step.forward_quantile(x)
+        return x
 
     def _mirrored(self, level: Tensor) -> Tensor:
         """The greatest x with P(X >= x) >= level in the base. `isf` has the least, so a tie must be broken."""
@@ -242,7 +249,7 @@ class TransformedDistribution(TransformedState):
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
         sign = self._direction("quantile function")
-        return self._mapped(elementwise(self._base, "quantile_at_logit", sign * logit))
+        return self._mapped_quantile(elementwise(self._base, "quantile_at_logit", sign * logit))
 
     def _is_stepped(self) -> bool:
         return self._base._is_stepped()

@@ -54,6 +54,23 @@ SLOPES = {
     "Exponential.cdf": (td.Exponential(1.0).cdf, f32(20.0), 2.0611536e-9),
     "a cdf from a log survival": (td.Pareto(1.0, 2.0).cdf, f32(1e6), 2e-18),
     "a quantile on a bound": (td.TruncatedNormal(0.0, 1.0, 1.0, 2.0).icdf, f32(1e-8), 0.56165936),
+    "a quantile through tanh": (
+        td.TransformedDistribution(td.Logistic(0.0, 0.5), td.TanhTransform()).icdf,
+        f32(1e-20),
+        2,
+    ),
+    "a quantile through a sigmoid": (
+        td.TransformedDistribution(td.Logistic(0.0, 1.0), td.SigmoidTransform()).isf,
+        f32(1e-20),
+        -1,
+    ),
+    "a quantile through a decreasing transform": (
+        td.TransformedDistribution(td.Exponential(1.0), td.AffineTransform(0.0, -1.0)).icdf,
+        f32(1e-20),
+        1e20,
+    ),
+    "an upper quantile on a bound": (td.TruncatedNormal(0.0, 1.0, -2.0, -1.0).isf, f32(1e-20), -0.56165936),
+    "an upper quantile, stretched": (td.ScaledBeta(1.0, 1.0, 0.0, 3.0).isf, f32(1e-20), -3),
     "a huge value": (lambda s: td.Cauchy(0.0, s).log_survival(1e35), f32(1e-4), 1e4),
     "a huge value, below": (lambda s: td.Cauchy(0.0, s).log_cdf(-1e38), f32(1e-10), 1e10),
     "a huge value, folded": (lambda s: td.HalfCauchy(s).log_survival(1e35), f32(1e-4), 1e4),

@@ -15,7 +15,7 @@ from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.gamma_forms import beta_log_prob_of_logs
 from tensordist._kernels.gamma_sampler import sample_beta_logit
 from tensordist._kernels.incomplete_inverse import beta_logit_at_logit, beta_quantile_logit
-from tensordist._kernels.near_zero import magnitude
+from tensordist._kernels.open_interval import with_sigmoid_slope
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.ratio_divergences import nested_beta_divergence
 from tensordist._kernels.regularised import log_betainc, log_betaincc
@@ -92,11 +92,12 @@ class ScaledBeta(TensorDistribution):
     @in_float64
     def _icdf(self, value: Tensor) -> Tensor:
         a, b, level = torch.broadcast_tensors(self.concentration1, self.concentration0, value)
-        logit = beta_quantile_logit(a, b, level, upper=False)
-        # The slope of a sigmoid is lost as it rounds to 1. That of the gap to the nearer bound is not.
-        gap = self._width() * (-magnitude(logit)).sigmoid()
-        moving = torch.where(logit < 0, self.low + gap, self.high - gap)
-        return straight_through(self._at_logit(logit).clamp(self.low, self.high), moving)
+        return self._quantile(beta_quantile_logit(a, b, level, upper=False))
+
+    def _quantile(self, logit: Tensor) -> Tensor:
+        return with_sigmoid_slope(
+            self._at_logit(logit).clamp(self.low, self.high), logit, self.low, self.high
+        )
 
     @in_float64
     def _mean(self) -> Tensor:
@@ -119,8 +120,7 @@ class ScaledBeta(TensorDistribution):
         return TransformedDistribution(unit, AffineTransform(self.low, self.high - self.low), self._validate)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
-        point = self._at_logit(beta_logit_at_logit(self.concentration1, self.concentration0, logit))
-        return point.clamp(self.low, self.high)
+        return self._quantile(beta_logit_at_logit(self.concentration1, self.concentration0, logit))
 
     def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
         return self._unit()._skewness_and_kurtosis()

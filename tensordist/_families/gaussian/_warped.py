@@ -35,6 +35,10 @@ class WarpedNormal(TensorDistribution):
         """`_warp`, but always at a point whose log-probability is finite."""
         return self._warp(u)
 
+    def _quantile(self, u: Tensor) -> Tensor:
+        """`_warp`, with a slope that is right far into the tails."""
+        return self._warp(u)
+
     def _unwarp(self, value: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -59,7 +63,7 @@ class WarpedNormal(TensorDistribution):
         return normal_log_cdf(-self._deviations(value))
 
     def _icdf(self, value: Tensor) -> Tensor:
-        return self._warp(torch.addcmul(self.loc, normal_icdf(value), self.scale))
+        return self._quantile(torch.addcmul(self.loc, normal_icdf(value), self.scale))
 
     def _stddev(self) -> Tensor:
         # A saturated distribution's variance underflows, and the slope of sqrt is infinite at 0.
@@ -73,4 +77,4 @@ class WarpedNormal(TensorDistribution):
         return self._warp_inside(self.loc)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
-        return self._warp(torch.addcmul(self.loc, normal_quantile_at_logit(logit), self.scale))
+        return self._quantile(torch.addcmul(self.loc, normal_quantile_at_logit(logit), self.scale))

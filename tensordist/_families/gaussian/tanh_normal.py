@@ -4,15 +4,14 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from containers import needs_gradient
 from tensordist._core import Parameter, finite, parameter, register_kl
 from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
-from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.estimates import normal_estimates
-from tensordist._kernels.normal import normal_divergence, normal_icdf
+from tensordist._kernels.normal import normal_divergence
+from tensordist._kernels.open_interval import with_sigmoid_slope
 from tensordist._kernels.precision import HALF
 from tensordist._kernels.tanh_normal import (
     squash,
@@ -80,14 +79,8 @@ class TanhNormal(WarpedNormal):
     def _log_prob(self, value: Tensor) -> Tensor:
         return tanh_normal_log_prob(self.loc, self.scale, value, *self._bounds())
 
-    def _icdf(self, value: Tensor) -> Tensor:
-        u = torch.addcmul(self.loc, normal_icdf(value), self.scale)
-        if not needs_gradient(u):
-            return self._warp(u)
-        # The slope of tanh is lost as it rounds to 1. That of the gap to the nearer bound is not.
-        is_low, width = u < 0, self.high - self.low
-        gap = width * (2 * torch.where(is_low, u, -u)).sigmoid()
-        return straight_through(self._warp(u), torch.where(is_low, self.low + gap, self.high - gap))
+    def _quantile(self, u: Tensor) -> Tensor:
+        return with_sigmoid_slope(self._warp(u), 2 * u, self.low, self.high)
 
     def _mean(self) -> Tensor:
         mean = in_chunks(tanh_normal_mean, self.loc, self.scale)

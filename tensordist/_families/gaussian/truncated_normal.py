@@ -1,6 +1,7 @@
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 from torch.nn.functional import softplus
@@ -10,6 +11,8 @@ from tensordist._families.elementary.uniform import Uniform
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.near_zero import magnitude
+from tensordist._kernels.row_chunks import may_occur
 from tensordist._kernels.truncated_normal import Truncation
 from tensordist._kernels.truncated_normal_integrals import (
     Grid,
@@ -73,6 +76,16 @@ class TruncatedNormal(TensorDistribution):
 
     def _icdf(self, value: Tensor) -> Tensor:
         return self._integral(quantile, value)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        # An upper quantile is a lower one of the mirror image. Beside a bound, root finding has noisy derivatives.
+        is_upper, is_far = logit > 0, logit.abs() > 70
+        sign, level = torch.where(is_upper, -1, 1), (-magnitude(logit.masked_fill(is_far, 0))).sigmoid()
+        low, high = torch.where(is_upper, -self.high, self.low), torch.where(is_upper, -self.low, self.high)
+        near = sign * TruncatedNormal(sign * self.loc, self.scale, low, high, validate_args=False)._icdf(
+            level
+        )
+        return torch.where(is_far, super()._quantile_at_logit(logit), near) if may_occur(is_far) else near
 
     def _mean(self) -> Tensor:
         return self._integral(lambda normal: Grid(normal).mean())
