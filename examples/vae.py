@@ -1,16 +1,17 @@
-"""A variational autoencoder on scikit-learn's digits, judged by the importance-weighted (IWAE) bound."""
+"""A variational autoencoder with a flow posterior on scikit-learn's digits, judged by the IWAE bound."""
 
 import argparse
 import math
 
 import torch
+import zuko
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 from tqdm import trange
 
 import tensordist as td
 
-PIXELS, HIDDEN, LATENTS = 64, 128, 8
+PIXELS, HIDDEN, LATENTS, CONTEXT = 64, 128, 8, 16
 INK = 16  # A pixel counts how many cells of a 4 x 4 block are inked.
 BATCH, HELD_OUT, LEARNING_RATE = 100, 297, 5e-3
 
@@ -20,14 +21,20 @@ def network(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class VAE(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, flow_layers: int = 2) -> None:
         super().__init__()
-        self.encoder, self.decoder = network(PIXELS, 2 * LATENTS), network(LATENTS, PIXELS)
+        self.encoder = network(PIXELS, 2 * LATENTS + (CONTEXT if flow_layers else 0))
+        self.decoder, self.flow = network(LATENTS, PIXELS), None
+        if flow_layers:  # Coupling layers invert in one pass, and the detached posterior needs the inverse.
+            self.flow = zuko.flows.NICE(LATENTS, CONTEXT, flow_layers, hidden_features=[32]).transform
         self.prior = td.DistributionModule(td.Normal(torch.zeros(LATENTS), torch.ones(LATENTS), event_dims=1))
 
-    def posterior(self, images: Tensor) -> td.Normal:
-        loc, scale = self.encoder(images / INK).chunk(2, -1)
-        return td.Normal(loc, nn.functional.softplus(scale), event_dims=1)
+    def posterior(self, images: Tensor) -> td.TensorDistribution:
+        loc, scale, context = self.encoder(images / INK).tensor_split([LATENTS, 2 * LATENTS], -1)
+        normal = td.Normal(loc, nn.functional.softplus(scale), event_dims=1)
+        if self.flow is None:
+            return normal
+        return td.TransformedDistribution(normal, td.ConditionalTransform(self.flow, context))
 
     def likelihood(self, z: Tensor) -> td.Binomial:
         return td.Binomial(INK, logits=self.decoder(z), event_dims=1)
@@ -36,7 +43,7 @@ class VAE(nn.Module):
         """Draws z from q(z | x), and log p(x, z) - log q(z | x) of shape (draws, images)."""
         q = self.posterior(images)
         z = q.rsample((samples,))
-        # Sticking the landing: the encoder's gradient flows only through z, so it vanishes when q is exact.
+        # Sticking the landing: q's weights get their gradient only through z, so it vanishes when q is exact.
         return z, self.likelihood(z).log_prob(images) + self.prior().log_prob(z) - q.detach().log_prob(z)
 
     def bound(self, images: Tensor, samples: int) -> Tensor:
@@ -55,12 +62,12 @@ def independent_pixels(training: Tensor, held_out: Tensor) -> float:
     return td.Binomial(INK, ink, event_dims=1).log_prob(held_out).mean().item()
 
 
-def train(seed: int = 0, epochs: int = 200, samples: int = 5) -> dict[str, float]:
-    """Figures for the held-out images after training, in nats per image."""
+def train(seed: int = 0, epochs: int = 200, samples: int = 5, flow_layers: int = 2) -> dict[str, float]:
+    """Figures after training, in nats per image. All but the last are for the held-out images."""
     torch.manual_seed(seed)
     digits = torch.as_tensor(load_digits().data, dtype=torch.float32)
     held_out, training = digits[torch.randperm(len(digits))].tensor_split([HELD_OUT])
-    vae = VAE()
+    vae = VAE(flow_layers)
     optimiser = torch.optim.Adam(vae.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
     for _ in (progress := trange(epochs, desc="VAE")):
@@ -76,6 +83,7 @@ def train(seed: int = 0, epochs: int = 200, samples: int = 5) -> dict[str, float
             "independent pixels": independent_pixels(training, held_out),
             "ELBO": vae.log_weights(held_out, 100)[1].mean().item(),
             "IWAE bound": vae.bound(held_out, 100).mean().item(),
+            "IWAE bound in training": vae.bound(training, 100).mean().item(),
         }
 
 
@@ -83,10 +91,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=200)
-    parser.add_argument("--draws", type=int, default=5, help="for each image in training; 1 trains the ELBO")
+    parser.add_argument(
+        "--draws", dest="samples", type=int, default=5, help="for each image; 1 trains the ELBO"
+    )
+    parser.add_argument("--flow-layers", type=int, default=2, help="0 gives a plain Normal posterior")
     options = parser.parse_args()
-    if options.epochs < 1 or options.samples < 1 or options.seed < 0:
-        parser.error("--epochs and --draws must be at least 1, and --seed at least 0")
+    if options.epochs < 1 or options.samples < 1 or options.seed < 0 or options.flow_layers < 0:
+        parser.error("--epochs and --draws must be at least 1, and --seed and --flow-layers at least 0")
     torch.set_num_threads(1)  # The networks are too small to gain from more.
-    for name, figure in train(options.seed, options.epochs, options.samples).items():
-        print(f"{name}: {figure:.1f} nats per held-out image")
+    for name, figure in train(**vars(options)).items():
+        print(f"{name}: {figure:.1f} nats per image")

@@ -6,11 +6,12 @@ import torch
 
 pytest.importorskip("sklearn")
 pytest.importorskip("tqdm")
+pytest.importorskip("zuko")
 example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "vae.py"))
 
 
 def test_a_short_run_learns():
-    figures = example["train"](epochs=10, draws=2)
+    figures = example["train"](epochs=10, samples=2)
     assert figures["independent pixels"] + 80 < figures["ELBO"] < figures["IWAE bound"] < 0
 
 
