@@ -132,12 +132,15 @@ def main() -> None:
     print(f"torch {torch.__version__} on {place}, with the {tensordist.backend()} back end")
     for name in options.tables:
         if name == "import":
-            print(f"\n`import tensordist` adds {import_seconds() * 1e3:.0f} ms to `import torch`.")
+            title, table = (
+                "Import",
+                f"| | ms |\n|---|--:|\n| `import tensordist` | {import_seconds() * 1e3:.0f} |",
+            )
         else:
-            table = "\n".join(table_lines(TABLES[name], options))
-            print(f"\n### {TABLES[name].title}\n\n{table}", flush=True)
-            if options.write:
-                replace_table(Path(__file__).parents[1] / "docs/speed.md", name, table)
+            title, table = TABLES[name].title, "\n".join(table_lines(TABLES[name], options))
+        print(f"\n### {title}\n\n{table}", flush=True)
+        if options.write:
+            replace_table(Path(__file__).parents[1] / "docs/speed.md", name, table)
 
 
 if __name__ == "__main__":

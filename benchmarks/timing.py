@@ -11,8 +11,8 @@ import torch
 
 OURS = "tensordist"
 Runner = Callable[[], object]
-# A slow work stops after this many seconds, once it has had the fewest rounds.
-PATIENCE, FEWEST_ROUNDS = 0.3, 3
+# A slow work stops after this many seconds if it has had three rounds, and after five times as long if not.
+PATIENCE = 0.3
 
 
 @dataclass
@@ -59,14 +59,14 @@ def measure(work: Work, device: torch.device, rounds: int) -> Result:
                 raise
             crashed.append(name)  # A peer that cannot do the work is reported, and is no rival.
             continue
-        trials = [_seconds_per_call(runner, 1, device) for _ in range(3 if first < 0.02 else 1)]
-        calls[name] = max(1, round(0.001 / min(trials)))
+        trials = [_seconds_per_call(runner, 1, device) for _ in range(3 * (first < PATIENCE / 10))]
+        calls[name] = max(1, round(0.001 / min([first, *trials])))
     turns: dict[str, list[float]] = {name: [] for name in calls}
     gc.disable()
-    deadline = time.perf_counter() + PATIENCE
+    start = time.perf_counter()
     try:
         for done in range(rounds):
-            if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+            if time.perf_counter() - start > PATIENCE * (1 if done >= 3 else 5):
                 break
             for name, count in calls.items():
                 turns[name].append(_seconds_per_call(work.runners[name], count, device))

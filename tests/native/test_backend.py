@@ -277,3 +277,15 @@ def test_threads_work_in_a_forked_child(extension):
         print(os.wait()[1])
     """
     assert run_python(program).stdout == "0\n"
+
+
+def test_a_torch_without_the_quick_exchange_of_tensors(extension):
+    program = """if True:
+        import torch
+        torch.Tensor.__dlpack_c_exchange_api__ = None
+        from tensordist._kernels import _native
+        scale = torch.arange(1.0, 13.0).view(3, 4)[1:, 1::2].T.requires_grad_()
+        _, entropy = _native.forward(_native.KERNELS.index("normal_entropy"), 0, (scale,))
+        print(torch.allclose(entropy, torch.distributions.Normal(0, scale).entropy()))
+    """
+    assert run_python(program).stdout == "True\n"
