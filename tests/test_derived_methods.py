@@ -93,6 +93,40 @@ def test_moments_of_a_heavy_tail_exist_only_where_they_should():
     assert_close(td.Cauchy(t(0), 1.0).crps(0.0), 2 * math.log(2) / math.pi)
 
 
+class Gaussian(torch.distributions.Distribution):
+    """A foreign class, whose cdf has no digits in either tail."""
+
+    support, arg_constraints = constraints.real, {}
+
+    def __init__(self, loc):
+        self.loc = loc
+        super().__init__(loc.shape)
+
+    def log_prob(self, value):
+        return -((value - self.loc) ** 2 + math.log(2 * math.pi)) / 2
+
+    def cdf(self, value):
+        return (1 + torch.erf((value - self.loc) / math.sqrt(2))) / 2
+
+
+def test_the_density_gives_the_tails_that_a_cdf_loses():
+    loc, power = t(0, 3).requires_grad_(), t(0.7, 5).requires_grad_()
+    x = t([-60], [-7], [9], [40])
+
+    def answers(d):
+        return d.log_prob_between(x, x + 1), d.log_hazard(x), d.isf(1e-30), d.icdf(-900.0, log=True)
+
+    pairs = list(zip(answers(td.Independent(Gaussian(loc), 0)), answers(td.Normal(loc, 1.0)), strict=True))
+    pairs.append((Fisk(power).isf(1e-30), 1e30 ** (1 / power)))
+    for got, want in pairs:
+        assert_close(got, want)
+        assert_close(
+            *(sum(torch.autograd.grad(y.sum(), (loc, power), materialize_grads=True)) for y in (got, want)),
+            1e-7,
+        )
+    assert OnlyCdf(2.0).isf(1e-30).isnan()
+
+
 def test_far_tails_of_a_users_family():
     d = Waiting(t(0.5, 3))
     x = t([0.3], [1e4], [1e12], [1e50])

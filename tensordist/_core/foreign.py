@@ -120,7 +120,14 @@ class Foreign(HoldsForeign):
         return self.held.cdf(value)
 
     def _icdf(self, value: Tensor) -> Any:
-        return self.held.icdf(value)
+        return self.held.icdf(value) if self._defines("_icdf") else super()._icdf(value)
+
+    def _defines(self, formula: str) -> bool:
+        if formula not in ("_cdf", "_icdf"):
+            return super()._defines(formula)
+        return getattr(type(self._static["held"].value), formula[1:]) is not getattr(
+            Distribution, formula[1:]
+        )
 
     def _elementwise(self, method: str, *value: Any) -> Any:
         is_its_own = not value and method not in ("skewness", "kurtosis") and hasattr(type(self.held), method)

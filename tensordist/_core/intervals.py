@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._core.evaluation import has_density, is_discrete, is_on_integers, own_log_prob
+from tensordist._core.far_tails import log_tail
 from tensordist._core.support import atoms_of, bounds
-from tensordist._core.tails import tail
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.mixing import log_sum_exp
 from tensordist._kernels.panels import leading
@@ -28,10 +28,10 @@ _FAR = 1e5
 
 def derived_log_mass(d: Any, low: Tensor, high: Tensor) -> Tensor:
     """The difference of the two smaller tails, or where that cancels, a sum of densities or masses."""
-    below_high, above_low = tail(d, "log_cdf", high), tail(d, "log_survival", low)
+    below_high, above_low = log_tail(d, "log_cdf", high), log_tail(d, "log_survival", low)
     is_lower = below_high < above_low
     outer = torch.where(is_lower, below_high, above_low)
-    inner = torch.where(is_lower, tail(d, "log_cdf", low), tail(d, "log_survival", high))
+    inner = torch.where(is_lower, log_tail(d, "log_cdf", low), log_tail(d, "log_survival", high))
     is_empty = (low >= high) | (outer == -math.inf)
     outer = outer.masked_fill(is_empty, 0)
     gap = inner.masked_fill(is_empty, -1) - outer
@@ -74,7 +74,7 @@ def _summed_density(d: Any, low: Tensor, high: Tensor, is_wanted: Tensor) -> Ten
 def derived_log_hazard(d: Any, value: Tensor, on_mass: Tensor | bool = False) -> Tensor:
     if d._family_event_shape():
         raise d._lacks("hazard for events of several elements", "log_prob and log_survival")
-    log_prob, log_survival = own_log_prob(d, value), tail(d, "log_survival", value)
+    log_prob, log_survival = own_log_prob(d, value), log_tail(d, "log_survival", value)
     is_impossible, is_last = log_prob == -math.inf, log_survival == -math.inf
     ratio = log_prob.masked_fill(is_impossible, 0) - log_survival.masked_fill(is_last, 0)
     ratio = ratio.masked_fill(is_last, math.inf).masked_fill(is_impossible, -math.inf)
@@ -98,16 +98,16 @@ def _with_far_hazard(d: Any, value: Tensor, depth: Tensor, hazard: Tensor, is_fa
     fixed, point, is_count = d.detach(), value.detach(), is_discrete(d)
     # The distance over which the depth grows by a factor of e.
     probe = 1e-7 * torch.minimum(point.abs(), bounds(fixed._support)[1] - point)
-    reach = probe * depth / (depth + tail(fixed, "log_survival", point - probe))
+    reach = probe * depth / (depth + log_tail(fixed, "log_survival", point - probe))
     if not is_count:
         reach = torch.where(depth < 1e14, depth * (-hazard.detach()).exp(), reach)
     step = (point + 1e-3 * reach) - point
     step = step.floor() if is_count else step
     is_far = is_far & (step > (1e3 if is_count else 1e-13 * point.abs())) & step.isfinite()
-    is_far = is_far & tail(fixed, "log_survival", point + 2 * step.nan_to_num(0, 0, 0)).isfinite()
+    is_far = is_far & log_tail(fixed, "log_survival", point + 2 * step.nan_to_num(0, 0, 0)).isfinite()
     step = step.masked_fill(~is_far, 1)
     points = value + leading(torch.arange(-2, 3, device=value.device), step.ndim) * step * is_far
-    depths = -tail(d, "log_survival", points).masked_fill(~is_far, -1)
+    depths = -log_tail(d, "log_survival", points).masked_fill(~is_far, -1)
     near, wide = (depths[3] - depths[1]) / step, (depths[4] - depths[0]) / step
     slope = (near * (2 / 3) - wide / 12).masked_fill(~is_far, 1)
     if not is_count:

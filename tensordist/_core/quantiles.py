@@ -20,6 +20,7 @@ from tensordist._core.evaluation import (
     real_operands,
     scalar_rows,
 )
+from tensordist._core.far_tails import LOG_FAINT, log_tail
 from tensordist._core.support import atoms_of, bounds, interior_point
 from tensordist._core.tails import LIMITS, tail
 from tensordist._kernels.elementary import log1mexp
@@ -135,12 +136,13 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
         raise d._lacks("quantile function for events of several elements", "torch.quantile of samples")
     logit = logit.expand(_shape(d, logit))
     is_upper, fixed, plain = logit > 0, d.detach(), logit.detach()
+    log_tail_of = log_tail if may_occur(plain.abs() > -LOG_FAINT) else tail
     sides = may_occur(~is_upper), may_occur(is_upper)
 
     def excess(of: Any, x: Tensor, t: Tensor) -> Tensor:
         """How far the log of the smaller tail is past its target. It rises with x."""
-        below = tail(of, "log_cdf", x) - logsigmoid(t) if sides[0] else t
-        above = logsigmoid(-t) - tail(of, "log_survival", x) if sides[1] else t
+        below = log_tail_of(of, "log_cdf", x) - logsigmoid(t) if sides[0] else t
+        above = logsigmoid(-t) - log_tail_of(of, "log_survival", x) if sides[1] else t
         return torch.where(is_upper, above, below)
 
     lower, upper = (end.detach().expand(plain.shape) for end in ends(fixed))
@@ -153,6 +155,12 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
     root = least_float_where(is_reached, lower, upper, is_on_integers(d))
     gap, *others = excess(fixed, torch.stack([root, root.nextafter(lower), middle.expand_as(root)]), plain)
     root = root.masked_fill(gap.isnan() | others[0].isnan() | others[1].isnan(), math.nan)
+    if has_density(d) and not atoms_of(d._support):
+        # A tail that falls to 0 inside the support has run out of digits, and cannot tell where the level is.
+        leaps = torch.where(
+            is_upper, gap.isinf() & (root < upper), others[0].isinf() & (root.nextafter(lower) > lower)
+        )
+        root = root.masked_fill(leaps & (root.abs() > 1e-290), math.nan)
     if not (torch.is_grad_enabled() or needs_gradient(logit)):
         return root
     if d._is_stepped():
@@ -164,8 +172,8 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
         is_free = is_free & (root != pin)
     point = torch.where(is_free, root, middle)
     if d._defines("_log_prob"):
-        log_tail = torch.where(is_upper, logsigmoid(-plain) - gap, logsigmoid(plain) + gap)
-        slope = (own_log_prob(fixed, point) - log_tail).exp()
+        reached = torch.where(is_upper, logsigmoid(-plain) - gap, logsigmoid(plain) + gap)
+        slope = (own_log_prob(fixed, point) - reached).exp()
     else:
         slope = torch.func.grad(lambda x: excess(fixed, x, plain).sum())(point)
     is_free = is_free & (slope > 0)
