@@ -218,6 +218,20 @@ def test_between_the_modes_of_a_mixture():
     assert_close(rare.log_prob_between(0, 1), -200 - math.log(2))
 
 
+MIRRORED = td.TransformedDistribution(td.Exponential(t(1, 2)), td.AffineTransform(1.0, -1.0))
+
+
+@pytest.mark.parametrize("d", [td.Gumbel(t(0, 1), 2.0), MIRRORED], ids=["Gumbel", "mirrored"])
+def test_the_methods_trace(d):
+    def answers(d, x):
+        found = d.icdf(x), d.isf(x), d.icdf(-x, log=True), d.log_prob_between(x, x + 0.1)
+        return found if d._components() else (*found, d.log_hazard(x), d.crps(x), d.skewness)
+
+    x = t(0.2, 0.4)
+    torch.testing.assert_close(torch.compile(answers, backend="eager", fullgraph=True)(d, x), answers(d, x))
+    torch.testing.assert_close(torch.vmap(answers)(d, x), answers(d, x))
+
+
 def test_chunks_change_neither_values_nor_gradients(monkeypatch):
     scale = torch.linspace(0.5, 2, 6, dtype=torch.float64).view(2, 3).requires_grad_()
 

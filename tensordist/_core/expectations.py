@@ -47,12 +47,12 @@ def by_rows(d: Any, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """`function(d, *arguments)` in float64 and in chunks, for one that calls `quadrature(d)` or `d._knots()`."""
     if d._family_event_shape():
         raise d._lacks("quadrature over events of several elements", _SAMPLES)
+    return _chunked(scalar_rows(d)._unvalidated(), function, *arguments)
 
-    @in_float64
-    def chunked(rows: Any, *others: Any) -> Tensor:
-        return in_row_chunks(function, _points(rows), rows, *others)
 
-    return chunked(scalar_rows(d)._unvalidated(), *arguments)
+@in_float64
+def _chunked(d: Any, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    return in_row_chunks(function, _points(d), d, *arguments)
 
 
 def _points(d: Any) -> int:

@@ -59,8 +59,18 @@ def quantile_of_level(
 
 def _through_logit(d: Any, level: Tensor, logit_of: Callable[[Tensor], Tensor]) -> Tensor:
     if has_rounded_points(d):
-        return _with_ends(d, in_float64(logit_of)(level))
-    return in_float64(lambda wide, x: _with_ends(wide, logit_of(x)))(d, level)
+        return _with_ends(d, _wide_logit(level, logit_of))
+    return _wide_quantile(d, level, logit_of)
+
+
+@in_float64
+def _wide_logit(level: Tensor, logit_of: Callable[[Tensor], Tensor]) -> Tensor:
+    return logit_of(level)
+
+
+@in_float64
+def _wide_quantile(d: Any, level: Tensor, logit_of: Callable[[Tensor], Tensor]) -> Tensor:
+    return _with_ends(d, logit_of(level))
 
 
 def _logit(level: Tensor, *, upper: bool, log: bool, rounding: float) -> Tensor:

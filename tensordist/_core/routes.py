@@ -21,9 +21,11 @@ def _wide(formula: str, place: int | None = None, keeps_points: bool = False) ->
         shape = torch.broadcast_shapes(d._shape + d.event_shape, *(point.shape for point in points))
         return (result if place is None else result[place]).expand(shape)  # type: ignore[no-any-return]
 
+    wide_call = in_float64(call)
+
     def route(d: Any, name: str, *values: Any) -> Tensor:
         working, points, dtype = real_operands(d, *values)
-        widened = call if keeps_points and has_rounded_points(d) else in_float64(call)
+        widened = call if keeps_points and has_rounded_points(d) else wide_call
         return widened(scalar_rows(working), *points).to(dtype)
 
     return route
