@@ -7,6 +7,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import torch
+from scipy import integrate
 
 import tensordist as td
 from tensordist._core.evaluation import has_density
@@ -62,6 +63,20 @@ def test_methods_against_scipy(case):
             # SciPy has a constant for the skewness of an angle, and integrates its kurtosis over all turns.
             if not isinstance(d, td.VonMises):
                 assert_close(torch.stack([d.skewness, d.kurtosis]), np.stack(theirs.stats("sk")), 1e-6, 1e-7)
+
+
+@each([case for case in IN_SCIPY if case in DISTINCT and not isinstance(rows(case), td.VonMises)])
+def test_crps_is_the_integral_of_scipys_tails(case):
+    d, theirs = rows(case)[1], references(case)[1]
+    value, (lower, upper) = d.icdf(0.7).item(), theirs.support()
+    if d.support.is_discrete:
+        counts = np.arange(theirs.isf(1e-12) + 1)
+        want = np.where(counts < value, theirs.cdf(counts), theirs.sf(counts)) ** 2
+    else:
+        cuts = [lower, theirs.median(), value, upper]
+        sides = [lambda x: theirs.cdf(x) ** 2] * 2 + [lambda x: theirs.sf(x) ** 2]
+        want = [integrate.tanhsinh(*piece).integral for piece in zip(sides, cuts, cuts[1:])]
+    assert_close(d.crps(value), np.sum(want))
 
 
 def midpoint_quantiles(d, count):
