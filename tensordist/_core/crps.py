@@ -49,7 +49,7 @@ def _between_knots(d: Any, value: Tensor) -> Tensor:
     cut = _integral(d, "cdf", nodes[:1], lengths[:1], centre)
     cut = cut + _integral(d, "survival", nodes[1:], lengths[1:], centre)
     # A tail that is too heavy still adds much in the last of the panels that stand for an infinite end.
-    outer, fixed = knots[[0, -1]].detach(), d.detach()
+    outer, fixed = torch.stack([knots[0], knots[-1]]).detach(), d.detach()
     far = (1e50 * width).clamp(max=1e299)
     # An atom on a finite lower end is no tail.
     beyond = guarded_tail(fixed, "cdf", outer[0], centre).masked_fill(centre - outer[0] < far / 2, 0)

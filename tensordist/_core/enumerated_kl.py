@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.distributions import constraints
 
 from tensordist._core.support import bounds, is_integer_range
+from tensordist._kernels.devices import counts_to
 from tensordist._kernels.panels import leading
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.row_chunks import in_row_chunks
@@ -40,12 +40,12 @@ def _values(p: Any) -> Tensor:
             raise
     # The rows have different numbers of values. Those past a row's own end have no mass there.
     lower, upper = bounds(p.support)
-    return lower + leading(torch.arange(int((upper - lower).max()) + 1, device=p._reference().device), p.ndim)  # type: ignore[no-any-return]
+    return lower + leading(counts_to(upper - lower), p.ndim)  # type: ignore[no-any-return]
 
 
 def _summed(p: Any, q: Any) -> Tensor:
     values = _values(p)
-    values = values.reshape(len(values), *[1] * (q.ndim - p.ndim), *values.shape[1:])
+    values = values.reshape(values.shape[0], *[1] * (q.ndim - p.ndim), *values.shape[1:])
     log_p, log_q = p.log_prob(values), q.log_prob(values)
     p_is_zero, q_is_zero = log_p == -math.inf, log_q == -math.inf
     if isinstance(q.support, constraints.multinomial):  # Its log_prob takes fewer trials too.

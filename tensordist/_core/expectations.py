@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -61,6 +62,9 @@ def _points(d: Any) -> int:
     if not is_readable(like) or not d._shape.numel():
         return _USUAL_POINTS
     parts = max([part._full_shape.numel() // d._shape.numel() for part in d._components()], default=1)
+    if d.has_enumerate_support:
+        with contextlib.suppress(NotImplementedError):  # Its rows may have different numbers of values.
+            return len(d.enumerate_support(expand=False)) * parts
     if is_discrete(d) and has_tails(d):
         first, last = _counted_range(d)
         return int((last - first).nan_to_num(0.0).clamp(max=_MOST_COUNTS).max()) * parts + 1
@@ -70,8 +74,8 @@ def _points(d: Any) -> int:
 def quadrature(d: Any, ndim: int = 0) -> tuple[Tensor, Tensor]:
     """`d._quadrature()`, with the same shape for both, and at least `ndim` dimensions behind the first."""
     nodes, weights = d._quadrature()
-    shape = (len(nodes), *[1] * (ndim - len(d._full_shape)), *d._full_shape)
-    whole = (len(nodes), *d._full_shape)
+    shape = (nodes.shape[0], *[1] * (ndim - len(d._full_shape)), *d._full_shape)
+    whole = (nodes.shape[0], *d._full_shape)
     return nodes.expand(whole).reshape(shape), weights.expand(whole).reshape(shape)
 
 
@@ -149,7 +153,9 @@ def _values(d: Any) -> Tensor:
 def guarded_tail(d: Any, name: str, points: Tensor, centre: Tensor) -> Tensor:
     """The cdf or the survival at points so far out that a formula, or its gradient, may overflow there."""
     plain = tail(d.detach(), name, points.detach()).clamp(0, 1)  # That of an angle goes on past a turn.
-    plain = torch.where(plain.isnan(), ((points > centre) == (name == "cdf")).to(plain.dtype), plain)
+    plain = torch.where(
+        plain.isnan(), (points > centre if name == "cdf" else points <= centre).to(plain.dtype), plain
+    )
     if not (torch.is_grad_enabled() or needs_gradient(points)):
         return plain
     is_flat = (plain < 1e-100) | (plain == 1)

@@ -79,7 +79,9 @@ def derived_log_hazard(d: Any, value: Tensor, on_mass: Tensor | bool = False) ->
     ratio = log_prob.masked_fill(is_impossible, 0) - log_survival.masked_fill(is_last, 0)
     ratio = ratio.masked_fill(is_last, math.inf).masked_fill(is_impossible, -math.inf)
     # A mass is a share of all that is left, itself included.
-    is_mass = torch.full_like(is_last, d._is_stepped()) | on_mass
+    is_mass = torch.full_like(is_last, int(d._is_stepped() or on_mass is True))
+    if isinstance(on_mass, Tensor):
+        is_mass = is_mass | on_mass
     for atom in atoms_of(d._support):
         is_mass = is_mass | (value == atom)
     hazard = torch.where(is_mass, logsigmoid(ratio), ratio)

@@ -81,7 +81,7 @@ def few_trials_entropy(total: Tensor, log_rare: Tensor, log_common: Tensor) -> T
     log_choices = factorials.unsqueeze(-1) - factorials - (totals - counts + 1).lgamma()
 
     def mean_log_choices(total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:
-        own = log_choices[total.long()]
+        own = torch.nn.functional.embedding(total.long(), log_choices)
         log_odds = (log_rare.clamp(min=-1e4) - log_common).unsqueeze(-1)
         masses = (own + torch.addcmul((total * log_common).unsqueeze(-1), counts, log_odds)).exp()
         return (masses * own.clamp(min=0)).sum(-1)

@@ -40,3 +40,9 @@ def constant_table(values: tuple[float, ...], like: Tensor, dtype: torch.dtype |
 def _kept_table(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # Autograd could not save a tensor that was made under that mode.
         return torch.tensor(values, dtype=dtype, device=device)
+
+
+def counts_to(last: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """0, 1, ... up to the largest of `last`. It does wait for the device, but a trace follows its values."""
+    stop: Any = last.detach().max().long() + 1
+    return torch.arange(stop, dtype=dtype, device=last.device)

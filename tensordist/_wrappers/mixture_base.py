@@ -387,7 +387,7 @@ class MixtureBase(TensorDistribution):
         if not self.has_enumerate_support:
             raise self._lacks(f"{quantity} unless its components can be enumerated", alternative)
         values = self._enumerate_support()
-        spread = values.reshape(len(values), *[1] * len(self._full_shape), *values.shape[1:])
+        spread = values.reshape(values.shape[0], *[1] * len(self._full_shape), *values.shape[1:])
         return values, self._log_prob(spread)
 
     def _mode(self) -> Tensor:

@@ -1,5 +1,6 @@
 """What each mode asks of a case, so that its answers can be held against those of plain eager code."""
 
+import itertools
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
 import tensordist as td
+from kl_registry.compute import _resolve
 from tests.cases import ORDINARY
 from tests.families.crossing import tensors_of
 
@@ -26,10 +28,22 @@ def inputs_of(case, rows=(0, 1, 2), shift=1, dtype=torch.float32):
     whole, rows = case.build().to(dtype).reshape(-1), torch.tensor(rows)
     shift = 0 if "kl" in case.without else shift
     d, other = whole[rows % len(whole)], whole[(rows + shift) % len(whole)]
-    value = d.sample(generator=torch.Generator().manual_seed(len(rows)))
+    value = d.sample(generator=torch.Generator().manual_seed(rows.numel()))
     shape = value.shape if isinstance(value, torch.Tensor) else ()
-    level = torch.rand(shape, dtype=dtype, generator=torch.Generator().manual_seed(len(rows)))
+    level = torch.rand(shape, dtype=dtype, generator=torch.Generator().manual_seed(rows.numel()))
     return tree_map_only(torch.Tensor, torch.clone, Inputs(d, other, value, level))
+
+
+def unlike_pairs():
+    """Two families for each rule of KL that takes unlike ones."""
+    pairs = {}
+    for p, q in itertools.permutations([inputs_of(case).d for case in ONE_EACH], 2):
+        with suppress(ValueError):  # Unequal numbers of classes.
+            formula = td.has_kl(p, q) and _resolve(p, q)[0].formula
+            if formula and formula not in pairs and td.kl_divergence(p, q).numel():
+                pairs[formula] = p, q
+    assert pairs
+    return list(pairs.values())
 
 
 def rebuilt(d):
@@ -54,6 +68,15 @@ QUESTIONS = {
     **{name: _asking(name) for name in ("entropy", "mean", "variance", "mode")},
     **{name: _asking(name, "value") for name in ("cdf", "log_survival")},
 }
+# The base class derives these, mostly by long routes that are the same for all families.
+DERIVED = {
+    "isf": _asking("isf", "level"),
+    "log_prob_between": lambda x: (
+        x.d.log_prob_between(x.value - 1, x.value) if torch.is_tensor(x.value) else x.d.cdf(x.value)
+    ),
+    "skewness": _asking("skewness"),
+    **{name: _asking(name, "value") for name in ("log_hazard", "crps")},
+}
 SAMPLERS = {
     "sample": lambda x: x.d.sample(),
     "samples": lambda x: x.d.sample((2,)),
@@ -61,6 +84,8 @@ SAMPLERS = {
 }
 
 
+# One for each route: by a density, by quantiles, by steps and with atoms.
+ROUTES = [case for case in ORDINARY if case.name in ("Weibull", "Gamma", "Bernoulli", "ClampedNormal")]
 HOT = ("log_prob", "kl", "entropy", *SAMPLERS)
 
 
@@ -69,7 +94,7 @@ def answerable(x, names=(*QUESTIONS, *SAMPLERS)):
     found = {}
     for name in names:
         with suppress(NotImplementedError):
-            ask = (QUESTIONS | SAMPLERS)[name]
+            ask = (QUESTIONS | DERIVED | SAMPLERS)[name]
             ask(x)
             found[name] = ask
     return found

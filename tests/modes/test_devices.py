@@ -1,8 +1,6 @@
 """The table of cases on a simulated second device. Each test's body runs in the process that has the device."""
 
-import contextlib
 import functools
-import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
@@ -12,21 +10,23 @@ from torch.distributions import Distribution
 from torch.utils._pytree import tree_map_only
 
 import tensordist as td
-from kl_registry.compute import _resolve
 from tensordist._kernels.mixing import least_float_where
 from tests.cases import ORDINARY, PAIRS
 from tests.containers.kinds import KINDS, assert_same
 from tests.families.crossing import each, tensors_of
 from tests.modes import simulated
 from tests.modes.questions import (
+    DERIVED,
     HOT,
     ONE_EACH,
+    ROUTES,
     SAMPLERS,
     answerable,
     answers,
     assert_agree,
     inputs_of,
     learning,
+    unlike_pairs,
     with_gradients,
 )
 from tests.modes.simulated import NAME, setting
@@ -80,6 +80,10 @@ def never_waiting(function):
         return function()
 
 
+def just_calling(function):
+    return function()
+
+
 def assert_on_device(tree):
     assert {x.device.type for x in tensors_of(tree)} == {NAME}
 
@@ -118,13 +122,31 @@ def test_the_answers_of_the_cpu_with_no_wait(case):
     assert_answers_of_the_cpu(x, answerable(x) if case in ONE_EACH else answerable(x, HOT), never_waiting)
 
 
-@each(ORDINARY)
+@each(ONE_EACH)
+@with_device
+def test_a_single_row_with_no_wait(case):
+    """torch reads a 0-d tensor on the host where it is an index or a bound."""
+    x = inputs_of(case, rows=1)
+    questions, there = answerable(x, ("log_prob", "entropy", "mode", "sample")), on_device(x)
+    assert_on_device(never_waiting(lambda: answers(there, questions)))
+
+
+@pytest.mark.parametrize("like_mps", [False, True], ids=["plain", "like_mps"])
+@each(ROUTES)
+@with_device
+def test_derived_methods(case, like_mps):
+    x = inputs_of(case)
+    with setting(like_mps=like_mps):
+        assert_answers_of_the_cpu(x, answerable(x, DERIVED), just_calling if like_mps else never_waiting)
+
+
+@each(ONE_EACH)
 @with_device
 def test_without_float64(case):
     Distribution.set_default_validate_args(True)
     x = inputs_of(case)
     with setting(like_mps=True):
-        assert_answers_of_the_cpu(x, answerable(x), lambda function: function())
+        assert_answers_of_the_cpu(x, answerable(x), just_calling)
 
 
 @pytest.mark.parametrize("like_mps", [False, True], ids=["plain", "like_mps"])
@@ -142,18 +164,7 @@ def test_further_divergences(case, like_mps):
 @pytest.mark.parametrize("like_mps", [False, True], ids=["plain", "like_mps"])
 @with_device
 def test_a_divergence_between_each_two_families(like_mps):
-    built = [inputs_of(case).d for case in ONE_EACH]
-    pairs = {}
-    for p, q in itertools.permutations(built, 2):
-        with contextlib.suppress(ValueError):  # Unequal numbers of classes.
-            if (
-                td.has_kl(p, q)
-                and (rule := _resolve(p, q)[0]) not in pairs
-                and td.kl_divergence(p, q).numel()
-            ):
-                pairs[rule] = p, q
-    assert pairs
-    for pair in pairs.values():
+    for pair in unlike_pairs():
         there = on_device(pair)
         with setting(like_mps=like_mps):
             divergence = functools.partial(td.kl_divergence, *there)

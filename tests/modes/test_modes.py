@@ -11,18 +11,22 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from torch.utils.checkpoint import checkpoint
 
 import tensordist as td
-from tests.cases import ORDINARY
+from tests.cases import ORDINARY, PAIRS
 from tests.containers.kinds import assert_same, categorical, dataclass, flat_dict, normal
 from tests.families.crossing import each, tensors_of
 from tests.modes.questions import (
+    DERIVED,
     HOT,
     ONE_EACH,
+    ROUTES,
+    Inputs,
     affordable,
     answerable,
     answers,
     assert_agree,
     inputs_of,
     learning,
+    unlike_pairs,
     with_gradients,
 )
 
@@ -58,6 +62,49 @@ def test_jit_trace(case):
         assert_same_function(
             traced, function, learning(inputs_of(case, (2, 0, 1, 1, 0), dtype=torch.float64))
         )
+
+
+@each(ROUTES)
+def test_derived_methods_under_a_trace_and_fake_tensors(case):
+    x = inputs_of(case, dtype=torch.float64)
+    function = of_leaves(x, affordable(x, DERIVED))
+    with torch.jit.optimized_execution(False):
+        traced = torch.jit.trace(function, tuple(tree_leaves(x)), check_trace=False)
+        assert_same_function(traced, function, learning(inputs_of(case, (2, 0, 1, 1), dtype=torch.float64)))
+    with FakeTensorMode() as mode:
+        assert {y.shape for y in function(*map(mode.from_tensor, tree_leaves(x)))} == {x.d.shape}
+
+
+def assert_divergence_is_traced(p, q):
+    x = Inputs(p.double(), q.double(), torch.zeros(()), torch.zeros(()))
+    x = tree_map_only(torch.Tensor, torch.clone, x)
+    function = of_leaves(x, answerable(x, ["kl"]))
+    with torch.jit.optimized_execution(False):
+        traced = torch.jit.trace(function, tuple(tree_leaves(x)), check_trace=False)
+        flipped = {name: d.flip(0) for name, d in (("d", x.d), ("other", x.other)) if d.shape}
+        assert_same_function(traced, function, learning(x._replace(**flipped)))
+
+
+def test_a_traced_divergence_between_each_two_families():
+    for p, q in unlike_pairs():
+        assert_divergence_is_traced(p, q)
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=str)
+def test_further_traced_divergences(pair):
+    assert_divergence_is_traced(*pair.build())
+
+
+def test_a_trace_follows_the_number_of_values():
+    def sums(count):
+        d = td.Binomial(count, torch.tensor([0.3, 0.6]))
+        mixture = td.MixtureSameFamily(td.Categorical(probs=torch.ones(2)), d)
+        return d.enumerate_support(), td.kl_divergence(d, td.Geometric(0.2)), d.crps(2.0), mixture.entropy()
+
+    traced = torch.jit.trace(sums, torch.tensor(3.0), check_trace=False)
+    torch.testing.assert_close(traced(torch.tensor(20.0)), sums(torch.tensor(20.0)))
+    with pytest.raises(NotImplementedError, match="depends on values"):
+        torch.jit.trace(lambda rate: td.NegativeBinomial(3, rate).crps(2.0), torch.rand(2))
 
 
 @each(ONE_EACH)

@@ -5,7 +5,7 @@ import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
-from containers import MismatchError, is_traced
+from containers import MismatchError
 from tensordist._core import Parameter, parameter, register_kl, setting, summary
 from tensordist._families.categorical._base import classes_kl
 from tensordist._families.categorical._ordered import OrderedClasses
@@ -140,7 +140,7 @@ class TwoHot(OrderedClasses):
         return (self._probs() * offsets * offsets).sum(-1)
 
     def _kl_terms(self, other: Any) -> None:
-        if isinstance(other, TwoHot) and not is_traced():
+        if isinstance(other, TwoHot) and self._may_read(self.bins):
             is_alike = self._num_events == other._num_events and bool((self.bins == other.bins).all())
             if not is_alike:
                 raise ValueError(

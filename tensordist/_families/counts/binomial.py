@@ -19,6 +19,7 @@ from tensordist._kernels.count_sums import (
     few_trials_entropy,
     summed_divergence,
 )
+from tensordist._kernels.devices import counts_to
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.precision import in_float64
@@ -94,7 +95,7 @@ class Binomial(Trials):
         total = self.total_count
         if total.min() != total.max():
             raise self._lacks("list of values for unequal total_count", "log_prob over a range of counts")
-        return torch.arange(int(total.max()) + 1, dtype=total.dtype, device=total.device)
+        return counts_to(total, total.dtype)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
         return count_quantile("binomial", logit, self.total_count, self._log_odds(), logit=True)

@@ -48,7 +48,8 @@ def _register(sources: tuple[type, ...], targets: tuple[type, ...], formula: For
 def _divergence(p: Any, q: Any, curvature: Tensor | float = 0.0) -> Tensor:
     """`curvature` is how far the mean of q's log density is above its value at p's mean."""
     (p_lower, p_upper), (q_lower, q_upper), mean = bounds(p._support), bounds(q._support), p._mean()
-    finite = mean.isfinite() & (p_lower >= q_lower) & (p_upper <= q_upper)
+    zero = mean.new_zeros(())  # Two numbers would compare to a Python bool, which jit.trace cannot take.
+    finite = mean.isfinite() & (zero + p_lower >= q_lower) & (zero + p_upper <= q_upper)
     centre = torch.where(finite, mean, interior_point(q._support, mean))
     return torch.where(finite, -p._entropy() - q._log_prob(centre) - curvature, math.inf)
 
