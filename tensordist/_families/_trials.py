@@ -11,7 +11,12 @@ from torch.nn.functional import logsigmoid
 from containers import needs_gradient
 from tensordist._core import TensorDistribution, parameter
 from tensordist._kernels.elementary import safe_log
-from tensordist._kernels.log_probabilities import log_complement, outcome_divergence, with_infinite_slope
+from tensordist._kernels.log_probabilities import (
+    log_complement,
+    outcome_divergence,
+    where_zero,
+    with_infinite_slope,
+)
 
 # As in torch's binary cross-entropy, which stops its logarithms here.
 _CERTAIN_LOGIT = 100.0
@@ -79,6 +84,13 @@ class Trials(TensorDistribution):
             return log_probs
         return with_infinite_slope(log_probs, torch.minimum(given, 1 - given))
 
+    def _with_slope_at_ends(self, divergence: Tensor) -> Tensor:
+        """For a sum of `outcome_divergence` against this distribution."""
+        given, is_logit = self._given()
+        if is_logit or not needs_gradient(given):
+            return divergence
+        return divergence + where_zero(torch.minimum(given, 1 - given))
+
     def _flat(self, steps: Tensor) -> Tensor:
         """Give a step function of the parameters its gradient of zero, so that `backward` accepts it."""
         return torch.add(steps, self._given()[0].sign(), alpha=0)
@@ -87,4 +99,4 @@ class Trials(TensorDistribution):
 def trial_divergence(p: Trials, q: Trials) -> Tensor:
     """The KL of one trial, which a count multiplies, and so needs in float64."""
     successes = outcome_divergence(p._log_success(), q._log_success())
-    return successes + outcome_divergence(p._log_failure(), q._log_failure())
+    return q._with_slope_at_ends(successes + outcome_divergence(p._log_failure(), q._log_failure()))

@@ -39,6 +39,12 @@ def safe_log(x: Tensor) -> Tensor:
     return x.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
 
 
+def xlogy(x: Tensor, y: Tensor) -> Tensor:
+    """`torch.xlogy`, whose own tangent is NaN at y = 0."""
+    plain = torch.xlogy(x, y)
+    return torch.where(y == 0, plain.detach(), plain) if in_forward_mode() else plain
+
+
 def log1mexp(x: Tensor) -> Tensor:
     """log(1 - exp(x)) for x <= 0, with all its digits at both ends."""
     complement = -torch.expm1(x)

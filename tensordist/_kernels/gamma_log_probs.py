@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import hardtanh
 
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO
+from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO, xlogy
 from tensordist._kernels.gamma_forms import (
     fall,
     log_beta_peak,
@@ -26,7 +26,7 @@ def _log_density_less_peak(a: Tensor, inverse_mean: Tensor, x: Tensor) -> Tensor
     """The log-density of a gamma variable at x from 0 to infinity, less `log_peak(a)`."""
     one, ratio = ONE.like(inverse_mean), x.double() * inverse_mean
     # Unlike a clamp, hardtanh stops the gradient on the ends themselves, where that of the log is not finite.
-    power = torch.xlogy(a - one, hardtanh(ratio, 0.0, _LARGEST))
+    power = xlogy(a - one, hardtanh(ratio, 0.0, _LARGEST))
     return power.add_(inverse_mean.log()).sub_((ratio - one).mul_(a))
 
 

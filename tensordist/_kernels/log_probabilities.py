@@ -52,6 +52,11 @@ def outcome_entropy(log_prob: Tensor) -> Tensor:
     return finite.exp() * -finite
 
 
+def where_zero(probs: Tensor) -> Tensor:
+    """Zeros, with the slope of each probability that is 0. Its log cannot carry that into the term q of a KL."""
+    return torch.where(probs == 0, probs, 0.0)
+
+
 def outcome_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     """`p log(p / q) + q - p`. These add up to a KL, and none is negative, so a small KL keeps its digits."""
     p_is_zero, q_is_zero = log_p == -math.inf, log_q == -math.inf

@@ -15,6 +15,7 @@ from tensordist._core.components import as_component, as_given
 from tensordist._core.declarations import Declaration
 from tensordist._core.support import bounds, is_interval
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.elementary import xlogy
 from tensordist._kernels.open_interval import with_sigmoid_slope
 from tensordist._transforms.steps import Step, as_step, converts, input_shapes, shape_after, steps_of
 
@@ -112,7 +113,7 @@ class _Power(_Known):
 
     def log_jacobian(self, x: Tensor, y: Tensor, rank: int) -> Any:
         exponent = self.transform.exponent  # torch's own takes the log of y / x, which overflows.
-        return sum_last(torch.xlogy(exponent - 1, x) + compact(exponent).abs().log(), rank)
+        return sum_last(xlogy(exponent - 1, x) + compact(exponent).abs().log(), rank)
 
     def sign(self) -> Any:
         return self.transform.exponent.sign()  # torch remembers the first, whatever is written later.

@@ -99,6 +99,27 @@ SLOPES = {
         f32(0.0),
         INF,
     ),
+    "a KL of certain coins": (lambda q: td.kl_divergence(td.Bernoulli(0.0), td.Bernoulli(q)), f32(0.0), 1),
+    "a KL of certain trials": (
+        lambda q: td.kl_divergence(td.Binomial(3, 1.0), td.Binomial(3, q)),
+        f32(1.0),
+        -3,
+    ),
+    "a KL of certain waits": (lambda q: td.kl_divergence(td.Geometric(1.0), td.Geometric(q)), f32(1.0), -1),
+    "a KL against a weight of 0": (
+        lambda w: td.kl_divergence(
+            td.Categorical(f32([0.0, 1.0])), td.Categorical(torch.stack([w, f32(2.0)]))
+        ),
+        f32(0.0),
+        0.5,
+    ),
+    "a log tail with a weight of 0": (
+        lambda w: td.Categorical(torch.stack([f32(1.0), w, f32(3.0)])).log_cdf(1.0),
+        f32(0.0),
+        0.75,
+    ),
+    "Beta(1, b) at 0": (lambda b: td.Beta(1.0, b).log_prob(0.0), f32(2.0), 0.5),
+    "Gamma(1, r) at 0": (lambda r: td.Gamma(1.0, r).log_prob(0.0), f32(2.0), 0.5),
     "Poisson(0).cdf": (lambda r: td.Poisson(r).cdf(0.0), f32(0.0), -1),
     "Poisson(0).survival": (lambda r: td.Poisson(r).survival(0.0), f32(0.0), 1),
     "Poisson(0).cdf, further on": (lambda r: td.Poisson(r).cdf(1.0), f32(0.0), 0),

@@ -19,7 +19,7 @@ from tensordist._kernels.class_tables import (
     table_log_prob,
 )
 from tensordist._kernels.elementary import safe_log, safe_sqrt
-from tensordist._kernels.log_probabilities import with_infinite_slope
+from tensordist._kernels.log_probabilities import where_zero, with_infinite_slope
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
 
@@ -190,4 +190,7 @@ def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
         )
     if (p_logits := p._plain_logits()) is not None and (q_logits := q._plain_logits()) is not None:
         return categorical_divergence(*p_logits, *q_logits)
-    return table_divergence(p._log_probs(), q._log_probs())
+    divergence = table_divergence(p._log_probs(), q._log_probs())
+    if q._plain_logits() is not None or not needs_gradient(divergence):
+        return divergence
+    return divergence + where_zero(q._probs()).sum(-1)

@@ -80,10 +80,11 @@ class OrderedClasses(CategoricalBase):
         return self._at(self._tail_tables()[1], value)
 
     def _log_cdf(self, value: Tensor) -> Tensor:
-        return self._at(_log_running_sum(self._log_probs(), self._tail_tables()[1]), value)
+        return self._at(_log_running_sum(self._log_probs(), *self._tail_tables()), value)
 
     def _log_survival(self, value: Tensor) -> Tensor:
-        backwards = _log_running_sum(self._log_probs().flip(-1), self._tail_tables()[0].flip(-1))
+        below, above = self._tail_tables()
+        backwards = _log_running_sum(self._log_probs().flip(-1), above.flip(-1), below.flip(-1))
         return self._at(backwards.flip(-1), value)
 
     def _icdf(self, value: Tensor) -> Tensor:
@@ -97,8 +98,8 @@ class OrderedClasses(CategoricalBase):
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
         fixed = self.detach()
         log_probs, (below, above) = fixed._log_probs(), fixed._tail_tables()
-        log_above = _log_running_sum(log_probs.flip(-1), below.flip(-1)).flip(-1)
-        steps = (_log_running_sum(log_probs, above) - log_above)[..., 1:]
+        log_above = _log_running_sum(log_probs.flip(-1), above.flip(-1), below.flip(-1)).flip(-1)
+        steps = (_log_running_sum(log_probs, below, above) - log_above)[..., 1:]
         return self._number_of(search(steps.detach(), logit.detach()).clamp(max=self._num_events - 1))
 
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
@@ -112,11 +113,13 @@ class OrderedClasses(CategoricalBase):
         return log_mass.clamp(max=0).masked_fill(low.isnan() | high.isnan(), math.nan)
 
 
-def _log_running_sum(log_probs: Tensor, rest: Tensor) -> Tensor:
-    """The log mass of the first n classes. Near 1, only the mass of the `rest` has the digits."""
+def _log_running_sum(log_probs: Tensor, mass: Tensor, rest: Tensor) -> Tensor:
+    """The log of the `mass` of the first n classes. Near 0 only `log_probs` has the digits, and near 1 the `rest`."""
     log_probs = pad(log_probs, (1, 0), value=-math.inf)
     least = torch.finfo(log_probs.dtype).min
     # A run of -inf at the start would give NaN gradients.
     sums = log_cumsum_exp(log_probs.clamp(min=least))
     sums = sums.masked_fill((log_probs != -math.inf).cumsum(-1) == 0, -math.inf)
-    return torch.where(rest < 0.5, torch.log1p(-rest.clamp(max=0.5)), sums)
+    # Only the plain sum has a slope in a probability of 0.
+    sums = torch.where(mass > 1e-12, mass.clamp(min=1e-13).log(), sums)
+    return torch.where(rest < 0.5, torch.log1p(-rest.clamp(max=0.75)), sums)

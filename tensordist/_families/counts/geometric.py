@@ -108,5 +108,5 @@ def _geometric_geometric(p: Geometric, q: Geometric) -> Tensor:
     # The KL of a trial times the mean number of trials, which cancels in the first term before it overflows.
     log_success = p._log_success()
     last = expm1mx(q._log_success() - log_success)
-    failures = outcome_divergence(p._log_failure(), q._log_failure())
+    failures = q._with_slope_at_ends(outcome_divergence(p._log_failure(), q._log_failure()))
     return last + failures / log_success.clamp(min=-700).exp()
