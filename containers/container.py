@@ -76,6 +76,8 @@ class TensorContainer(BatchOps, Storable):
         options = dict(kwargs) if kwargs else {}
         if "axis" in options:
             options["dim"] = options.pop("axis")
+        if "keepdims" in options:
+            options["keepdim"] = options.pop("keepdims")
         if func in _JOINS:
             return _JOINS[func](*args, **options)
         subject = args[0] if args else options.pop("input", None)

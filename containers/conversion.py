@@ -73,7 +73,7 @@ def as_tensor(
     if is_compiling():
         return torch.as_tensor(value, dtype=dtype, device=device)
     try:
-        exact, usual = _exact(value)
+        exact, usual = _exact(value, dtype is not None and dtype.is_floating_point)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         kind = type(value).__name__
         raise TypeError(f"{place} must be a tensor or numbers, got a {kind} ({error})") from error
@@ -89,20 +89,27 @@ def _first_item(value: Any) -> Any:
     return value
 
 
-def _exact(value: Any) -> tuple[Tensor, torch.dtype]:
+def _exact(value: Any, as_floats: bool) -> tuple[Tensor, torch.dtype]:
     """A tensor with all the digits of `value`, and the dtype that torch would give it."""
+    if isinstance(value, np.generic):
+        value = plain(np.asarray(value), "a number")
     if isinstance(value, np.ndarray) and value.dtype.kind == "O":
         value = value.tolist()
     if isinstance(value, (Tensor, np.ndarray)):
         tensor = value if isinstance(value, Tensor) else torch.from_numpy(value)
         return tensor, tensor.dtype
     if isinstance(value, (list, tuple)) and isinstance(_first_item(value), (Tensor, np.ndarray)):
-        rows = [_exact(plain(item, "an item")) for item in value]
+        rows = [_exact(plain(item, "an item"), as_floats) for item in value]
         usual = rows[0][1]
         for _, other in rows:
             usual = torch.promote_types(usual, other)
         return torch.stack([row.to(rows[0][0].device) for row, _ in rows]), usual
-    tensor = torch.tensor(value, device="cpu")
+    try:
+        tensor = torch.tensor(value, device="cpu")
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        if not as_floats:
+            raise
+        return torch.tensor(value, dtype=torch.float64, device="cpu"), torch.float64  # A Fraction, or 10**30.
     if tensor.is_floating_point() and tensor.dtype is not torch.float64:
         return torch.tensor(value, dtype=torch.float64, device="cpu"), tensor.dtype
     return tensor, tensor.dtype

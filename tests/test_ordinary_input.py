@@ -5,6 +5,7 @@ import inspect
 import os
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,7 @@ PLACES = {
     "assigned parameter": assigned,
     "log_prob": lambda x: -td.Exponential(1.0).log_prob(x),
     "masked log_prob": lambda x: -td.Masked(td.Exponential(1.0), True).log_prob(x),
+    "joint log_prob": lambda x: -td.Joint({"a": td.Exponential(1.0)}).log_prob({"a": x}),
     "cdf": UNIT.cdf,
     "icdf": UNIT.icdf,
     "isf": lambda x: 1 - UNIT.isf(x),
@@ -181,6 +183,19 @@ def test_a_value_on_a_rounded_bound_stays_on_it(form, bound):
     for d in (td.Uniform(bound, 2000.0), td.ClampedNormal(bound, 1.0, -1.0, bound), td.Delta(bound)):
         assert (d.log_prob(form(bound)) == d.log_prob(torch.tensor(bound))).all()
     assert td.Poisson(2.0).log_prob(form(0.1 * 3 * 10)).isfinite().all()
+
+
+@pytest.mark.parametrize("d", [td.TanhNormal(0.0, 1.0), td.ScaledBeta(2.0, 3.0), td.Beta(2.0, 3.0)], ids=repr)
+def test_a_value_does_not_depend_on_its_neighbours(d):
+    values = np.array([1.0, 1 - 1e-12, 0.3])
+    assert_close(d.log_prob(values), torch.stack([d.log_prob(x) for x in values]))
+
+
+def test_other_numbers():
+    for number in (Fraction(1, 2), [10**30], np.uint64(3), np.longdouble(2)):
+        assert_close(td.Normal(number, 1.0).loc, torch.tensor(np.array(number, np.float32)))
+    assert written(np.uint64(3), torch.uint8).tolist() == [3] * 3
+    assert td.Cauchy(0.0, 1.0).log_prob(10**30).item() == pytest.approx(scipy.stats.cauchy.logpdf(1e30))
 
 
 def test_errors_name_the_cause(tmp_path):

@@ -35,6 +35,7 @@ from tensordist._core.evaluation import (
     operands,
     sum_last,
     support_point,
+    with_own_ends,
 )
 from tensordist._core.fused import fusable, fusable_sampler
 from tensordist._core.routes import ROUTES
@@ -317,6 +318,8 @@ class TensorDistribution(_Base, Operand, Distribution):
             log_probs = working._log_prob(point)
         else:
             log_probs = log_prob_anywhere(working, point)
+        if not isinstance(value, Tensor) and point.dtype is torch.float64 and dtype is not torch.float64:
+            log_probs = with_own_ends(self, point, log_probs)
         log_probs = sum_last(log_probs, self._event_dims)
         return log_probs if log_probs.dtype is dtype else log_probs.to(dtype)
 

@@ -18,6 +18,7 @@ from tensordist._core.support import (
     innermost,
     interior_point,
     is_integer_range,
+    is_interval,
     is_real,
     satisfies,
 )
@@ -142,6 +143,18 @@ def own_log_prob(d: Any, value: Tensor) -> Tensor:
     if not d._defines("_log_prob"):
         return d.log_prob(value)  # type: ignore[no-any-return]
     return d._log_prob(value) if d._log_prob_covers_outside else log_prob_anywhere(d, value)
+
+
+def with_own_ends(d: Any, point: Tensor, log_probs: Tensor) -> Tensor:
+    """For plain values of which some needed float64. An end may count as the nearest float inside, in d's dtype."""
+    narrow = d.float()
+    support = narrow._support
+    if not is_interval(support):
+        return log_probs
+    (lower, upper), rounded = bounds(support), point.float()
+    on_end = (point == lower) | (point == upper)
+    own = own_log_prob(narrow, torch.where(on_end, rounded, interior_point(support, rounded)))
+    return torch.where(on_end, own, log_probs)
 
 
 def _log_prob_of_counts(d: Any, value: Tensor, lower: Any, upper: Any) -> Tensor:
