@@ -7,6 +7,7 @@ from torch import Tensor
 
 from containers import needs_gradient
 from kl_registry.operand import LAST_CONVERTERS, Operand, converted_by, simplified
+from kl_registry.result_dtype import check_dtype, result_dtype
 from kl_registry.rules import Rule, find_rule
 
 _HALF = (torch.float16, torch.bfloat16)
@@ -68,26 +69,31 @@ def check_comparable(p: Any, q: Any) -> None:
                 )
 
 
-def _in_working_type(p: Any, q: Any) -> tuple[Any, Any, torch.dtype | None]:
-    """Both in one dtype of at least 32 bits, and the dtype to cast the result to if that took a cast."""
+def _in_working_type(p: Any, q: Any, least: torch.dtype | None) -> tuple[Any, Any, torch.dtype | None]:
+    """Both on one device in one dtype of at least 32 bits, and the dtype to cast the result to if that took a cast."""
+    p, q = p._on_one_device_with(q)
     p_type, q_type = p.dtype, q.dtype
-    if p_type is q_type and p_type not in _HALF:
+    if p_type is q_type and p_type not in _HALF and least is None:
         return p, q, None
     result_type = torch.promote_types(p_type, q_type)
-    working_type = torch.float32 if result_type in _HALF else result_type
-    return p.to(working_type), q.to(working_type), result_type
+    working_type = torch.float64 if torch.float64 in (result_type, least) else torch.float32
+    return p._widened(working_type), q._widened(working_type), result_type
 
 
-def kl_divergence(p: Any, q: Any) -> Tensor:
+def kl_divergence(p: Any, q: Any, *, dtype: torch.dtype | None = None) -> Tensor:
     """The exact KL(p || q), of the two batch shapes broadcast together. It is never negative.
+
+    It is computed in at least `dtype`, and returned in it. Under autocast it is at least float32.
 
     >>> tensordist.kl_divergence(tensordist.Normal(0.0, 1.0), tensordist.Normal(1.0, 1.0))
     tensor(0.5000)
     """
+    if dtype is not None:
+        check_dtype(dtype)
     rule, left, right, dims = _resolve(p, q)
     if rule is None:
         if _left_to_torch(p, q):
-            return torch.distributions.kl_divergence(p, q)
+            return torch.distributions.kl_divergence(p, q).to(dtype=dtype)
         raise NotImplementedError(
             f"no exact KL of {type(left).__name__} against {type(right).__name__}"
             f"{left._why_no_kl(right) if isinstance(left, Operand) else ''}; estimate_kl(p, q, num_samples) "
@@ -97,7 +103,12 @@ def kl_divergence(p: Any, q: Any) -> Tensor:
         check_comparable(p, q)
     result_type = None
     if isinstance(left, Operand) and isinstance(right, Operand):
-        left, right, result_type = _in_working_type(*left._on_one_device_with(right))
+        left, right, result_type = _in_working_type(left, right, dtype)
+        if result_type is not None and (simplified(p) is not p or simplified(q) is not q):
+            # Unwrapping may compute parameters, as from an affine transform, and has rounded them.
+            wide = _resolve(*(d._widened(left.dtype) if isinstance(d, Operand) else d for d in (p, q)))
+            if wide[0] == rule:
+                left, right, _ = _in_working_type(wide[1], wide[2], left.dtype)
     divergence = rule.formula(left, right)
     if dims:
         divergence = divergence.sum(-1 if dims == 1 else tuple(range(-dims, 0)))
@@ -106,4 +117,6 @@ def kl_divergence(p: Any, q: Any) -> Tensor:
         divergence = divergence - divergence.detach().clamp(max=0)
     else:
         divergence = divergence.relu()
-    return divergence if result_type is None else divergence.to(result_type)
+    if dtype is None and result_type is not None:
+        dtype = result_dtype(result_type, divergence)
+    return divergence if dtype is None else divergence.to(dtype)

@@ -9,7 +9,7 @@ from typing import Any
 class Operand:
     """A distribution that may have made batch dimensions into event dimensions.
 
-    It also has `dtype`, `to(dtype)`, `_unvalidated()` and `_has_pathwise_gradient()`.
+    It also has `dtype`, `_unvalidated()` and `_has_pathwise_gradient()`.
     """
 
     __slots__ = ()
@@ -25,6 +25,10 @@ class Operand:
     def _on_one_device_with(self, other: Any) -> tuple[Any, Any]:
         """Both, where one that is made of 0-d CPU tensors has followed the other, as in torch's arithmetic."""
         return self, other
+
+    def _widened(self, dtype: Any) -> Any:
+        """The same distribution, with formulas that work in at least `dtype`."""
+        raise NotImplementedError
 
     def _unwrapped(self) -> Any:
         """An equal distribution of a plainer type, for a wrapper that has one."""

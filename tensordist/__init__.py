@@ -80,6 +80,7 @@ from tensordist._families.categorical import (
     Categorical,
     EpsilonGreedy,
     ExpRelaxedCategorical,
+    LinearCategorical,
     MultiCategorical,
     Multinomial,
     OneHotCategorical,
@@ -146,6 +147,7 @@ from tensordist._wrappers import (
     MixtureSameFamily,
     OneOf,
     TransformedDistribution,
+    js_divergence,
 )
 
 if TYPE_CHECKING:
@@ -203,6 +205,7 @@ __all__ = [
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
+    "LinearCategorical",
     "LogNormal",
     "Logistic",
     "LogisticNormal",
@@ -269,6 +272,7 @@ __all__ = [
     "from_torch",
     "has_kl",
     "identity_transform",
+    "js_divergence",
     "kl_divergence",
     "load",
     "pad",

@@ -5,6 +5,7 @@ from tensordist._core.broadcast_matrices import once_per_matrix
 from tensordist._core.components import component
 from tensordist._core.declarations import Parameter, parameter, setting
 from tensordist._core.distribution import TensorDistribution
+from tensordist._core.dtype_keyword import takes_dtype
 from tensordist._core.evaluation import call_sampler, log_prob_outside, sum_last, summary
 from tensordist._core.expectations import expectation
 from tensordist._core.fused import fuse, fuse_sampler
@@ -36,5 +37,6 @@ __all__ = [
     "shared",
     "sum_last",
     "summary",
+    "takes_dtype",
     "validate_args_of",
 ]

@@ -36,7 +36,7 @@ def assemble(
         if declaration.floating:
             if dtype is None:
                 dtype = value.dtype
-            elif value.dtype is not dtype:
+            elif value.dtype is not dtype or not declaration.half_precision:
                 uniform = False
         if declaration.event_rank:
             aligned = len(values) == 1 and value.ndim >= declaration.event_rank
@@ -69,7 +69,7 @@ def _unify(
             place = value.device
         if value.is_complex():
             raise TypeError(f"{family}: {name} must be real, got {value.dtype}")
-        if value.is_floating_point() and declaration.floating:
+        if value.is_floating_point() and declaration.floating and declaration.half_precision:
             # As in torch's arithmetic, a 0-d tensor does not widen the others.
             if value.ndim:
                 dtype = (
@@ -79,7 +79,7 @@ def _unify(
                 scalar_dtype = torch.promote_types(scalar_dtype or value.dtype, value.dtype)
     dtype = dtype or scalar_dtype or torch.get_default_dtype()
     for name, value in values.items():
-        wanted = dtype if declared[name].floating else None
+        wanted = declared[name].dtype_beside(dtype)
         if isinstance(value, Tensor) or declared[name].kind == "component":
             values[name] = placed(family, name, value, wanted, place)
         else:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, overload
 
+import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
 from tensordist._kernels.checks import interval_of
+from tensordist._kernels.precision import working_dtype
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -45,6 +47,7 @@ class Declaration:
     trained: bool | None = None
     pad: Any = None
     overridable: bool = False
+    half_precision: bool = True
     floor: str | None = None  # The parameter that this one stays above.
     relation: str | None = None  # How the floor is validated against it: "<" or "<=".
     convert: Callable[[Any, str, str], Any] | None = None  # Of the value, the family and the argument's name.
@@ -57,6 +60,12 @@ class Declaration:
     @property
     def is_leaf(self) -> bool:
         return self.kind in ("parameter", "component")
+
+    def dtype_beside(self, dtype: torch.dtype) -> torch.dtype | None:
+        """Its dtype in a distribution of `dtype`. None leaves it as it is given."""
+        if not self.floating:
+            return None
+        return dtype if self.half_precision else working_dtype(dtype)
 
     def required_of(self, owner: Any) -> Any:
         """The constraint `requires`, which may depend on the distribution."""
@@ -80,6 +89,7 @@ def parameter(
     trained: bool | None = None,
     pad: float | Callable[[Any], Any] | None = None,
     overridable: bool = False,
+    half_precision: bool = True,
 ) -> Any:
     """Declare a tensor parameter. The constructor takes the parameters in the order of their declarations.
 
@@ -99,6 +109,7 @@ def parameter(
         pad: its value in padded rows, or a function of the distribution to that. Without one, it is the
             default, or else a point inside the constraint.
         overridable: a subclass with its own constructor may use the name for a plain attribute.
+        half_precision: False gives it no say in the dtype, and keeps it in float32 beside narrower parameters.
     """
     if above and at_least:
         raise TypeError("a parameter takes above or at_least, not both")
@@ -116,6 +127,7 @@ def parameter(
         trained,
         pad,
         overridable,
+        half_precision,
         floor=above or at_least,
         relation="<" if above else "<=" if at_least else None,
     )

@@ -279,7 +279,7 @@ class Declared(TensorContainer):
         for key, leaf in self._data.items() if declaration.event_rank else ():
             if rank := self._declared[key].event_rank:
                 event = leaf.shape[-rank:][:1] * declaration.event_rank
-        dtype = like.dtype if declaration.floating else None
+        dtype = declaration.dtype_beside(like.dtype)
         return torch.full((), declaration.default, dtype=dtype, device=like.device).expand(
             self._full_shape + event
         )
@@ -293,8 +293,9 @@ class Declared(TensorContainer):
             self._data = {**getattr(self, "_data", {}), name: value}
             return
         if not isinstance(value, (Tensor, Node, Distribution)) and self._declared[name].floating:
+            dtype = self._declared[name].dtype_beside(self.dtype) or self.dtype
             value = as_parameter(
-                type(self).__name__, name, self._declared[name], value, self.dtype, self._reference().device
+                type(self).__name__, name, self._declared[name], value, dtype, self._reference().device
             )
         rivals = [form for forms in self._forms if name in forms for form in forms]
         given = {key: leaf for key, leaf in self._data.items() if key not in rivals} | {name: value}
@@ -330,7 +331,25 @@ class Declared(TensorContainer):
         return new
 
     def _cast(self, fn: TensorFn, device: torch.device | None = None) -> Self:
-        new = super()._cast(fn, device)
+        return self._with_shared_cast(super()._cast(fn, device), fn)
+
+    def _widened(self, dtype: torch.dtype) -> Self:
+        """The same, with formulas that work in at least `dtype`. It is only for reading."""
+
+        def widen(leaf: Tensor) -> Tensor:
+            return (
+                leaf.to(dtype) if leaf.is_floating_point() and leaf.dtype.itemsize < dtype.itemsize else leaf
+            )
+
+        data: dict[str, Any] = {}
+        for key, leaf in self._data.items():
+            if isinstance(leaf, Declared):
+                data[key] = leaf._widened(dtype)
+            else:
+                data[key] = widen(leaf) if isinstance(leaf, Tensor) else leaf._cast(widen)
+        return self._with_shared_cast(self._new(data, self._shape), widen)
+
+    def _with_shared_cast(self, new: Self, fn: TensorFn) -> Self:
         if any(isinstance(x, Shared) for x in self._static.values()):
             new._static = {
                 name: x.cast(fn) if isinstance(x, Shared) else x for name, x in self._static.items()

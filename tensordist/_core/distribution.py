@@ -21,11 +21,12 @@ from containers import (
     is_readable,
     is_recorded,
 )
-from kl_registry import Operand, kl_divergence
+from kl_registry import Operand, kl_divergence, result_dtype
 from tensordist._core import crps, expectations, intervals, moments, quantiles, tails, validation
 from tensordist._core.broadcasting import following
 from tensordist._core.clamping import clamp_inside
 from tensordist._core.declared import Declared
+from tensordist._core.dtype_keyword import add_dtype_keyword, takes_dtype
 from tensordist._core.enumerated_kl import can_enumerate_kl, enumerated_kl
 from tensordist._core.evaluation import (
     call_sampler,
@@ -117,6 +118,8 @@ class TensorDistribution(_Base, Operand, Distribution):
 
         @property
         def support(self) -> Any: ...
+
+        def entropy(self, *arguments: Any, **options: Any) -> Tensor: ...
     else:
         arg_constraints = {}
         support = _Support()
@@ -135,12 +138,13 @@ class TensorDistribution(_Base, Operand, Distribution):
         if ("log_prob" in own or "rsample" in own) and "rsample_and_log_prob" not in own and not is_ours(cls):
             cls.rsample_and_log_prob = TensorDistribution._rsample_then_log_prob  # type: ignore[method-assign]
         if "_entropy" in own and cls._always_has_entropy and cls.entropy is Distribution.entropy:
-            cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign, assignment]
+            cls.entropy = TensorDistribution._total_entropy  # type: ignore[method-assign]
         if not is_ours(cls) and any(formula in own for formula in _DEFINING_FORMULAS):
             for formula in CLOSED_FORMS:  # Those of its parent are for another distribution.
                 if formula not in own and is_ours(next(x for x in cls.__mro__ if formula in vars(x))):
                     setattr(cls, formula, getattr(TensorDistribution, formula))
         pair_with_torch(cls)
+        add_dtype_keyword(cls)
 
     # Shapes and support
 
@@ -240,7 +244,8 @@ class TensorDistribution(_Base, Operand, Distribution):
         shape, dtype = self._extended(sample_shape), self._reference().dtype
         if dtype in HALF:
             samples, log_probs = self.float()._rsample_and_log_prob(shape, generator)
-            return cast_sample(self, samples), sum_last(log_probs, self._event_dims).to(dtype)
+            log_probs = sum_last(log_probs, self._event_dims)
+            return cast_sample(self, samples), log_probs.to(result_dtype(dtype, log_probs))
         samples, log_probs = self._rsample_and_log_prob(shape, generator)
         return samples, sum_last(log_probs, self._event_dims)
 
@@ -305,8 +310,13 @@ class TensorDistribution(_Base, Operand, Distribution):
     # Densities
 
     @fusable
+    @takes_dtype
     def log_prob(self, value: Any) -> Tensor:
-        """The log density or mass, summed over the event. With validation off it is -inf outside the support."""
+        """The log density or mass, summed over the event. With validation off it is -inf outside the support.
+
+        This, `entropy` and `cross_entropy` take the keyword `dtype`: they then compute in at least that
+        dtype, and answer in it. Under autocast they answer in at least float32.
+        """
         working, point, dtype = operands(self, value)
         given = value if isinstance(value, Tensor) and value.is_floating_point() else point
         if given.dtype.itemsize < point.dtype.itemsize and given.ndim:
@@ -324,13 +334,15 @@ class TensorDistribution(_Base, Operand, Distribution):
         return log_probs if log_probs.dtype is dtype else log_probs.to(dtype)
 
     @fusable
+    @takes_dtype
     def _total_entropy(self) -> Tensor:
         """The entropy in nats, summed over the event."""
         dtype = self._reference().dtype
         if dtype in HALF:
-            return sum_last(self.float()._entropy(), self._event_dims).to(dtype)
+            return sum_last(self._widened(torch.float32)._entropy(), self._event_dims).to(dtype)
         return sum_last(self._entropy(), self._event_dims)
 
+    @takes_dtype
     def cross_entropy(self, other: Distribution) -> Tensor:
         """The mean of `-other.log_prob` under this distribution, which is the entropy plus the KL."""
         counted = other._restricted(self) if isinstance(other, Operand) else self

@@ -29,10 +29,10 @@ def _gives_masses(d: Any) -> bool:
 @in_float64
 def enumerated_kl(p: Any, q: Any) -> Tensor:
     p, q = p._unvalidated(), q._unvalidated()
-    return in_row_chunks(_summed, len(_values(p)) * p.event_shape.numel(), p, q)
+    return in_row_chunks(_summed, len(listed_values(p)) * p.event_shape.numel(), p, q)
 
 
-def _values(p: Any) -> Tensor:
+def listed_values(p: Any) -> Tensor:
     try:
         return p.enumerate_support(expand=False)  # type: ignore[no-any-return]
     except NotImplementedError:
@@ -44,7 +44,7 @@ def _values(p: Any) -> Tensor:
 
 
 def _summed(p: Any, q: Any) -> Tensor:
-    values = _values(p)
+    values = listed_values(p)
     values = values.reshape(values.shape[0], *[1] * (q.ndim - p.ndim), *values.shape[1:])
     log_p, log_q = p.log_prob(values), q.log_prob(values)
     p_is_zero, q_is_zero = log_p == -math.inf, log_q == -math.inf

@@ -40,11 +40,11 @@ def operands(d: Any, value: Any) -> tuple[Any, Tensor, torch.dtype]:
             return d, value, dtype
     elif not value.is_floating_point():
         if d._takes_indices:
-            return d.float() if dtype in HALF else d, value.long(), dtype
+            return d._widened(torch.float32) if dtype in HALF else d, value.long(), dtype
     elif value.ndim or not like.ndim:
         dtype = torch.promote_types(dtype, value.dtype)
     working = working_dtype(dtype)
-    return d if like.dtype is working else d.to(working), value.to(working), dtype
+    return d if like.dtype is working else d._widened(working), value.to(working), dtype
 
 
 def real_operands(d: Any, *values: Any) -> tuple[Any, list[Tensor], torch.dtype]:
@@ -88,7 +88,7 @@ def summary(d: Any, formula: str) -> Tensor:
     dtype = d._reference().dtype
     if dtype not in HALF:
         return getattr(d, formula)()  # type: ignore[no-any-return]
-    result: Tensor = getattr(d.float(), formula)()
+    result: Tensor = getattr(d._widened(torch.float32), formula)()
     return result.to(dtype) if result.is_floating_point() else result
 
 
@@ -96,7 +96,7 @@ def support_point(d: Any, formula: str, *arguments: Any) -> Tensor:
     """As `summary`, for a formula that gives points of the support, such as a sampler."""
     if d._reference().dtype not in HALF:
         return getattr(d, formula)(*arguments)  # type: ignore[no-any-return]
-    return cast_sample(d, getattr(d.float(), formula)(*arguments))
+    return cast_sample(d, getattr(d._widened(torch.float32), formula)(*arguments))
 
 
 def cast_sample(d: Any, samples: Tensor) -> Tensor:

@@ -131,7 +131,7 @@ class Adapter(TorchDistribution, metaclass=PassesForPyro):
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Any:
         new = object.__new__(type(self))
-        vars(new).update(vars(self))
+        new.__dict__.update(vars(self))
         if batch_shape != self._batch_shape:  # A plate expands every site, even to the shape that it has.
             new.distribution = self.distribution.expand(Size(batch_shape))
             new._batch_shape = new.distribution.batch_shape

@@ -1,37 +1,33 @@
 """The distribution `softmax(logits / temperature)` over the classes that a mask allows.
 
 The mask and the temperature, which has one number for each row, may be None. Logits in half precision give
-results in float32.
+results in float32, or in the dtype of the temperature. Each function is a C++ kernel where that can run, and
+otherwise goes in tiles over a vocabulary.
 """
 
-import math
-
-import torch
 from torch import Tensor
 
 from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, table_divergence, table_log_prob
-from tensordist._kernels.log_probabilities import weighted_log
+from tensordist._kernels.logit_sources import StoredLogits, effective_logits
 from tensordist._kernels.native import native
-from tensordist._kernels.precision import working_dtype
-
-
-def _effective(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) -> Tensor:
-    logits = logits.to(working_dtype(logits.dtype))
-    if temperature is not None:
-        logits = weighted_log(temperature.reciprocal().unsqueeze(-1), logits)
-    return logits if mask is None else torch.where(mask, logits, -math.inf)
+from tensordist._kernels.tiled_softmax import is_vocabulary
+from tensordist._kernels.vocabulary import softmax_divergence, softmax_entropy, softmax_log_prob
 
 
 @native
 def categorical_log_prob(
     logits: Tensor, mask: Tensor | None, temperature: Tensor | None, index: Tensor
 ) -> Tensor:
-    return table_log_prob(log_softmax(_effective(logits, mask, temperature)), index)
+    if is_vocabulary(logits):
+        return softmax_log_prob(StoredLogits(logits, mask, temperature), index)
+    return table_log_prob(log_softmax(effective_logits(logits, mask, temperature)), index)
 
 
 @native
 def categorical_entropy(logits: Tensor, mask: Tensor | None, temperature: Tensor | None) -> Tensor:
-    return entropy_of_logits(_effective(logits, mask, temperature))
+    if is_vocabulary(logits):
+        return softmax_entropy(StoredLogits(logits, mask, temperature))
+    return entropy_of_logits(effective_logits(logits, mask, temperature))
 
 
 @native
@@ -43,5 +39,7 @@ def categorical_divergence(
     q_mask: Tensor | None,
     q_temperature: Tensor | None,
 ) -> Tensor:
-    p, q = _effective(p_logits, p_mask, p_temperature), _effective(q_logits, q_mask, q_temperature)
-    return table_divergence(log_softmax(p), log_softmax(q))
+    p, q = (p_logits, p_mask, p_temperature), (q_logits, q_mask, q_temperature)
+    if is_vocabulary(p_logits) or is_vocabulary(q_logits):
+        return softmax_divergence(StoredLogits(*p), StoredLogits(*q))
+    return table_divergence(log_softmax(effective_logits(*p)), log_softmax(effective_logits(*q)))

@@ -64,3 +64,12 @@ def outcome_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     p, gap = log_p.exp(), (log_q - log_p).masked_fill(has_zero, 0)
     growth = torch.where(has_zero | (gap > 1), log_q.exp() - p, p * gap.clamp(max=2).expm1())
     return torch.addcmul(growth, p, gap, value=-1).masked_fill(q_is_zero & ~p_is_zero, math.inf)
+
+
+def outcome_js_share(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """An outcome adds `p + q` times this to a Jensen-Shannon divergence. It is never negative."""
+    gap = log_p.clamp(min=-1e4) - log_q.clamp(min=-1e4)
+    half, size = gap.clamp(-2, 2) / 2, gap.abs()
+    near = half * half.tanh() - torch.log1p(2 * (half / 2).sinh().square())
+    far = math.log(2) - torch.log1p((-size).exp()) - size * (-size).sigmoid()
+    return torch.where(size < 1, near, far) / 2

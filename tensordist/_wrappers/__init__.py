@@ -4,6 +4,7 @@ from tensordist._wrappers import sample_spaces, transformed_kl  # noqa: F401 (th
 from tensordist._wrappers.empirical import Empirical
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import Joint
+from tensordist._wrappers.js_divergence import js_divergence
 from tensordist._wrappers.masked import Masked
 from tensordist._wrappers.mixture import MixtureSameFamily
 from tensordist._wrappers.one_of import OneOf
@@ -19,4 +20,5 @@ __all__ = [
     "MixtureSameFamily",
     "OneOf",
     "TransformedDistribution",
+    "js_divergence",
 ]

@@ -46,10 +46,17 @@ def unlike_pairs():
     return list(pairs.values())
 
 
+def shares_a_tensor(d):
+    """Such as a weight, which is no leaf of the pytree."""
+    return isinstance(d, td.TensorDistribution) and any(
+        torch.is_tensor(getattr(d, x, None)) for x in d._static
+    )
+
+
 def rebuilt(d):
     """Through the constructor, where that takes just what is stored."""
     if type(d).__init__ is td.TensorDistribution.__init__:
-        return type(d)(**d._data, **d._static, event_dims=d.event_dims)
+        return type(d)(**d._data, **{name: getattr(d, name) for name in d._static}, event_dims=d.event_dims)
     return d
 
 

@@ -26,6 +26,7 @@ from tests.modes.questions import (
     assert_agree,
     inputs_of,
     learning,
+    shares_a_tensor,
     unlike_pairs,
     with_gradients,
 )
@@ -66,7 +67,8 @@ def with_device(test):
 
 
 def on_device(tree):
-    return tree_map_only(torch.Tensor, lambda x: x.to(NAME), tree)
+    kinds = torch.Tensor, td.TensorDistribution
+    return tree_map_only(kinds, lambda x: x.to(NAME), tree, is_leaf=shares_a_tensor)
 
 
 def never_waiting(function):

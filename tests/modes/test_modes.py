@@ -26,6 +26,7 @@ from tests.modes.questions import (
     assert_agree,
     inputs_of,
     learning,
+    shares_a_tensor,
     unlike_pairs,
     with_gradients,
 )
@@ -172,7 +173,7 @@ def test_a_traced_index_may_turn_negative():
 def test_fake_tensors(case):
     x = inputs_of(case)
     questions = affordable(x)
-    with FakeTensorMode() as mode:
+    with FakeTensorMode(allow_non_fake_inputs=shares_a_tensor(x.d)) as mode:
         found = tensors_of(answers(tree_map_only(torch.Tensor, mode.from_tensor, x), questions))
     want = tensors_of(answers(x, questions))
     assert [(y.shape, y.dtype) for y in found] == [(y.shape, y.dtype) for y in want]

@@ -2,6 +2,7 @@
 
 from tensordist._families.categorical.categorical import Categorical
 from tensordist._families.categorical.epsilon_greedy import EpsilonGreedy
+from tensordist._families.categorical.linear_categorical import LinearCategorical
 from tensordist._families.categorical.multi_categorical import MultiCategorical
 from tensordist._families.categorical.multinomial import Multinomial
 from tensordist._families.categorical.one_hot import OneHotCategorical, OneHotCategoricalStraightThrough
@@ -12,6 +13,7 @@ __all__ = [
     "Categorical",
     "EpsilonGreedy",
     "ExpRelaxedCategorical",
+    "LinearCategorical",
     "MultiCategorical",
     "Multinomial",
     "OneHotCategorical",

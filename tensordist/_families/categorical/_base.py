@@ -19,17 +19,28 @@ from tensordist._kernels.class_tables import (
     table_log_prob,
 )
 from tensordist._kernels.elementary import safe_log, safe_sqrt
+from tensordist._kernels.leading_classes import are_plainly_logits, largest_allowed
 from tensordist._kernels.log_probabilities import where_zero, with_infinite_slope
+from tensordist._kernels.logit_sources import effective_logits
 
 _WEIGHTS = constraints.independent(constraints.nonnegative, 1)
 
 
-def probs_parameter() -> Any:
-    return parameter(constraints.simplex, 1, default=None, form_of="logits", accepts=_WEIGHTS, computed=True)
+def probs_parameter(kw_only: bool = False) -> Any:
+    return parameter(
+        constraints.simplex,
+        1,
+        default=None,
+        kw_only=kw_only,
+        form_of="logits",
+        accepts=_WEIGHTS,
+        computed=True,
+    )
 
 
 def logits_parameter() -> Any:
-    return parameter(constraints.real_vector, 1, default=None, computed=True)
+    """`CategoricalBase` validates it."""
+    return parameter(constraints.real_vector, 1, default=None, accepts=constraints.dependent, computed=True)
 
 
 def mask_parameter(overridable: bool = False) -> Any:
@@ -87,20 +98,28 @@ class CategoricalBase(TensorDistribution):
         mask = self._data.get("mask")
         return table if mask is None else torch.where(mask, table, otherwise)
 
-    def _probs(self) -> Tensor:
+    def _effective_logits(self) -> Tensor | None:
+        """Masked, and over the temperature. None if the weights are probabilities that only need normalising."""
         data = self._data
-        if "logits" in data:
-            probs = softmax(self._allowed(data["logits"]))
+        if "logits" not in data and "softmax_temperature" not in data:
+            return None
+        logits = data["logits"] if "logits" in data else safe_log(data["probs"])
+        return effective_logits(logits, data.get("mask"), data.get("softmax_temperature"))
+
+    def _probs(self) -> Tensor:
+        data, logits = self._data, self._effective_logits()
+        if logits is not None:
+            probs = softmax(logits)
         else:
             weights = self._allowed(data["probs"], 0.0)
             probs = weights / weights.sum(-1, keepdim=True)
         return with_uniform(probs, data["unimix"], data.get("mask")) if "unimix" in data else probs
 
     def _log_probs(self) -> Tensor:
-        data = self._data
-        if "logits" not in data:
+        data, logits = self._data, self._effective_logits()
+        if logits is None:
             return safe_log(self._probs())
-        log_probs = log_softmax(self._allowed(data["logits"]))
+        log_probs = log_softmax(logits)
         if "unimix" not in data:
             return log_probs
         # A mixed probability is this small only where nothing was mixed in, and there the logits know better.
@@ -117,7 +136,9 @@ class CategoricalBase(TensorDistribution):
     def _plain_logits(self) -> tuple[Tensor, Tensor | None, Tensor | None] | None:
         """The logits, mask and temperature, if the probabilities depend on nothing else."""
         data = self._data
-        return (data["logits"], data.get("mask"), None) if "logits" in data and "unimix" not in data else None
+        if "logits" not in data or "unimix" in data:
+            return None
+        return data["logits"], data.get("mask"), data.get("softmax_temperature")
 
     def _entropy(self) -> Tensor:
         """That of one choice among the classes, however it is written."""
@@ -164,30 +185,42 @@ class CategoricalBase(TensorDistribution):
     def _check_values(self) -> None:
         data = self._data
         if "logits" in data:
-            is_sound = surely_are_logits(data["logits"], data.get("mask"))
+            logits, mask = data["logits"], data.get("mask")
+            is_sound = surely_are_logits(logits, mask) or are_plainly_logits(logits, mask)
         else:
             is_sound = "probs" in data and "mask" not in data and surely_are_weights(data["probs"])
         if not is_sound or len(data) > 1:
             super()._check_values()
         if is_sound:
             return
-        if "mask" in self._data:
-            self._require(self._data["mask"].any(-1), "mask", "'at least one class is allowed'")
-        if "probs" in self._data:
-            largest = self._allowed(self._data["probs"].detach(), 0.0).amax(-1)
+        mask = data.get("mask")
+        if "logits" in data:
+            # The largest is NaN if any is, so no table of flags is needed.
+            largest = largest_allowed(data["logits"], None)
+            self._require(largest == largest, "logits", constraints.real_vector)
+            holds = (largest if mask is None else largest_allowed(data["logits"], mask)).isfinite()
+            if holds.all():
+                return
+        if mask is not None:
+            self._require(mask.any(-1), "mask", "'at least one class is allowed'")
+        if "probs" in data:
+            largest = self._allowed(data["probs"].detach(), 0.0).amax(-1)
             holds = (largest > 0) & (largest < math.inf)
             self._require(holds, "probs", "'an allowed class is above 0, and none is inf'")
-        elif "logits" in self._data:
-            holds = self._allowed(self._data["logits"].detach()).amax(-1).isfinite()
+        elif "logits" in data:
             self._require(holds, "logits", "'an allowed class is above -inf, and none is inf'")
 
 
-def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
+def check_same_classes(p: CategoricalBase, q: CategoricalBase) -> None:
     if p._num_events != q._num_events:
         raise ValueError(
             f"a KL needs equal numbers of classes, got {p._num_events} for {type(p).__name__} "
             f"and {q._num_events} for {type(q).__name__}"
         )
+
+
+def classes_kl(p: CategoricalBase, q: CategoricalBase) -> Tensor:
+    check_same_classes(p, q)
     if (p_logits := p._plain_logits()) is not None and (q_logits := q._plain_logits()) is not None:
         return categorical_divergence(*p_logits, *q_logits)
     divergence = table_divergence(p._log_probs(), q._log_probs())

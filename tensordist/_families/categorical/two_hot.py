@@ -7,7 +7,7 @@ from torch.distributions import constraints
 
 from containers import MismatchError
 from tensordist._core import Parameter, parameter, register_kl, setting, summary
-from tensordist._families.categorical._base import classes_kl
+from tensordist._families.categorical._base import classes_kl, logits_parameter, probs_parameter
 from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.class_tables import pick, sample_classes, search, table_divergence
@@ -40,7 +40,7 @@ class TwoHot(OrderedClasses):
     `log_prob` takes any real target. It interpolates the log-probabilities of the two bins around it
     linearly, which is minus the cross-entropy of its two-hot code; a target past either end counts as that
     end. `deterministic_sample` is the mean. Without `bins`, they are `sign(t) * expm1(|t|)` for t evenly
-    spaced from `low` to `high`.
+    spaced from `low` to `high`. The keyword `probs` takes the place of `logits`.
 
     >>> tensordist.TwoHot(torch.zeros(255)).mean
     tensor(0.)
@@ -48,7 +48,7 @@ class TwoHot(OrderedClasses):
     tensor(-0.5697)
     """
 
-    logits: Parameter = parameter(constraints.real_vector, 1, computed=True)
+    logits: Parameter = logits_parameter()
     bins: Parameter = parameter(
         constraints.real_vector,
         1,
@@ -57,6 +57,7 @@ class TwoHot(OrderedClasses):
         trained=False,
         pad=lambda d: torch.linspace(-1, 1, d.param_shape[-1]),
     )
+    probs: Parameter = probs_parameter(kw_only=True)
     low: float = setting(default=_LOW, kw_only=True)
     high: float = setting(default=_HIGH, kw_only=True)
     _support = _BinsOrAnyTarget()
@@ -66,7 +67,7 @@ class TwoHot(OrderedClasses):
     def _check_shapes(self) -> None:
         if self._num_events < 2:
             raise MismatchError(
-                f"TwoHot needs at least two bins, got logits of shape {tuple(self.param_shape)}"
+                f"TwoHot needs at least two bins, got weights of shape {tuple(self.param_shape)}"
             )
         low, high = self.low, self.high
         if not isinstance(low, (int, float)) or not isinstance(high, (int, float)):
@@ -79,10 +80,6 @@ class TwoHot(OrderedClasses):
                 f"TwoHot: low and high are in symlog space, and need -{reach} <= low < high <= {reach}, "
                 f"got {low} and {high}; pass bins to place them yourself"
             )
-
-    @property
-    def probs(self) -> Tensor:
-        return summary(self, "_probs")
 
     def _bins(self) -> Tensor:
         """The bins, with no more batch dimensions than they need."""
