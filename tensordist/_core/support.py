@@ -31,6 +31,7 @@ class IntervalWithAtoms(constraints.interval):
     """The support of a distribution that has a density on an interval, and masses at some points of it.
 
     `log_prob` is a log mass at each of the `atoms`, which are numbers or tensors, and a log density elsewhere.
+    A row that lacks one of the atoms has an infinite number in its place.
 
     >>> tensordist.ClampedNormal(0.0, 1.0).support.atoms
     (tensor(-1.), tensor(1.))
@@ -49,6 +50,14 @@ for _registry in (biject_to, transform_to):
 
 def atoms_of(constraint: Any) -> tuple[Any, ...]:
     return getattr(constraint, "atoms", ())
+
+
+def is_atom(constraint: Any, value: Tensor) -> Tensor:
+    """Where a value of the support has a mass, and not a density."""
+    found = torch.full_like(value, constraint.is_discrete, dtype=torch.bool)
+    for atom in atoms_of(constraint):
+        found = found | (value == atom)
+    return found
 
 
 def innermost(constraint: Any) -> Any:

@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 from torch.distributions import biject_to, identity_transform
 
 from tensordist._core.expectations import quadrature
-from tensordist._core.support import bounds, innermost
+from tensordist._core.support import atoms_of, bounds, innermost
 from tensordist.testing._report import NotApplicable
 
 _LEVELS = (0.001, 0.01, *(step / 16 for step in range(1, 16)), 0.99, 0.999)
@@ -97,8 +97,13 @@ def _seen_values(d: Any, pilot: Tensor, cuts: Tensor) -> Measure:
 
 
 def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[float]) -> Measure:
-    """Adaptive Gauss-Legendre, on pieces that grow geometrically away from each point that may be singular."""
+    """Adaptive Gauss-Legendre, on pieces that grow geometrically away from each point that may be singular.
+
+    The atoms that the support declares are points too, with their own masses.
+    """
     lower, upper = map(float, bounds(d.support))
+    atoms = cuts.new_tensor([float(atom) for atom in atoms_of(d.support)]).unique()
+    atoms = atoms[atoms.isfinite()]
     smallest, largest, gap = resolution.tiny * 1e4, min(resolution.max / 2, 1e150), resolution.eps**0.6
     first = max(lower + abs(lower) * gap + smallest, -largest) if math.isfinite(lower) else -largest
     last = min(upper - abs(upper) * gap - smallest, largest) if math.isfinite(upper) else largest
@@ -108,13 +113,15 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[f
         c + sign * (steps if c in (lower, upper) else steps[320:]) for c in centres for sign in (-1, 1)
     ]
     cuts = cuts.clamp(first, last)
-    knots = torch.cat([cuts, cuts.new_tensor([first, last, *kinks]), *ladders]).clamp(first, last).unique()
+    knots = torch.cat([cuts, atoms, cuts.new_tensor([first, last, *kinks]), *ladders])
+    knots = knots.clamp(first, last).unique()
     nodes, weights = (cuts.new_tensor(part) for part in np.polynomial.legendre.leggauss(16))
 
     def rule(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         half = ((right - left) / 2)[:, None]
         points = left[:, None] + half * (nodes + 1)
-        return points, (d.log_prob(points) + (half * weights).log()).exp()
+        masses = (d.log_prob(points) + (half * weights).log()).exp()
+        return points, masses.masked_fill(torch.isin(points, atoms), 0)
 
     left, right, found, error = knots[:-1], knots[1:], [], 1e-8
     coarse = rule(left, right)[1].sum(-1)
@@ -136,6 +143,11 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[f
             error += (
                 float(masses[(points - end).abs() < 1e6 * abs(edge - end)].sum()) if math.isfinite(end) else 0
             )
+    jumps = d.log_prob(atoms).exp()
+    if outside is not None:
+        counted = float(jumps[atoms <= first].sum()), float(jumps[atoms > last].sum())
+        outside = max(outside[0] - counted[0], 0.0), max(outside[1] - counted[1], 0.0)
+    points, masses = torch.cat([points, atoms]), torch.cat([masses, jumps])
     return Measure(points, masses, cuts[:, None], error, *outside or (0.0, 0.0))
 
 
