@@ -55,6 +55,7 @@ TABLES = {
     ),
     "scipy": Table("Distribution functions", "scipy_works.works", (DEFAULT, THREADS, TORCH_PATH)),
     "fit": Table("Maximum likelihood", "fit_works.works", (DEFAULT,)),
+    "wrappers": Table("Wrappers", "wrapper_works.zero_inflated_counts", (DEFAULT, TORCH_PATH)),
     "entropy": Table(
         "TanhNormal entropy", "training_works.tanh_normal_entropy", (DEFAULT, THREADS, TORCH_PATH)
     ),

@@ -16,6 +16,12 @@ PAGE = Path(__file__).with_name("families.md")
 METHODS = ("rsample", "mean", "variance", "mode", "entropy", "cdf", "icdf", "enumerate")
 SHARED_KEYWORDS = {"validate_args", "device", "shape", "event_dims"}
 WRAPPERS_KL = {
+    tensordist.Censored: "Censored",
+    tensordist.Discretized: "Discretized",
+    tensordist.Folded: "Folded",
+    tensordist.Hurdle: "Hurdle, ZeroInflated",
+    tensordist.Truncated: "Truncated",
+    tensordist.ZeroInflated: "Hurdle, ZeroInflated",
     tensordist.Independent: "its base's partners",
     tensordist.Joint: "Joint, part by part",
     tensordist.Masked: "its base's partners, on either side",

@@ -51,10 +51,13 @@ def _between_knots(d: Any, value: Tensor) -> Tensor:
     # A tail that is too heavy still adds much in the last of the panels that stand for an infinite end.
     outer, fixed = torch.stack([knots[0], knots[-1]]).detach(), d.detach()
     far = (1e50 * width).clamp(max=1e299)
-    # An atom on a finite lower end is no tail.
-    beyond = guarded_tail(fixed, "cdf", outer[0], centre).masked_fill(centre - outer[0] < far / 2, 0)
-    beyond = beyond + guarded_tail(fixed, "survival", outer[1], centre)
-    last = (below[0] + above[-1]).detach() + beyond.square() * (outer[1] - outer[0])
+    # What lies at a finite end, such as an atom, is no tail.
+    is_closed = (outer - centre).abs() < far / 2
+    beyond = torch.stack(
+        [guarded_tail(fixed, name, x, centre) for name, x in zip(("cdf", "survival"), outer)]
+    )
+    last = torch.stack([below[0], above[-1]]).detach() + beyond.square() * (outer[1] - outer[0])
+    last = last.masked_fill(is_closed, 0).sum(0)
     is_open = knots[-1] - knots[0] > far
     total = torch.where(knots[1:] <= centre, below, above).sum(0).detach()
     limit = torch.where(last > 0.1 * total, math.inf, math.nan).to(last.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,15 +16,16 @@ from tensordist._core.quantiles import ends, has_tails
 from tensordist._core.support import atoms_of
 from tensordist._core.tails import tail
 from tensordist._kernels.devices import constant_table
-from tensordist._kernels.panels import PANEL_ORDER, closed_knots, leading, panel_rule
+from tensordist._kernels.panels import PANEL_ORDER, closed_knots, knots_within, leading, panel_rule
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.quadrature import tanh_sinh
-from tensordist._kernels.row_chunks import in_row_chunks
+from tensordist._kernels.row_chunks import in_row_chunks, may_occur
 
 _KNOT_LOGITS = (-22.0, -13.0, -7.0, -3.5, -1.5, -0.5, 0.0, 0.5, 1.5, 3.5, 7.0, 13.0, 22.0)
 _USUAL_POINTS = 30 * PANEL_ORDER
 # A sum over counts leaves out the tails past this logit, and refuses more terms than this.
 _COUNTED_LOGIT, _MOST_COUNTS = 60.0, 2**22
+_FEW_COUNTS = 256  # It is quicker to sum them all than to search for the tails.
 _SAMPLES = "the mean over samples"
 
 
@@ -119,13 +120,16 @@ def derived_quadrature(d: Any) -> tuple[Tensor, Tensor]:
     if not has_tails(d) and not d._defines("_icdf") and not d._defines("_quantile_at_logit"):
         raise d._lacks("quadrature without a cdf or a quantile function", _SAMPLES)
     if has_tails(d) and has_density(d) and d._defines("_log_prob"):
-        return _density_rule(d)
+        return density_rule(d)
     levels, rests, weights = tanh_sinh(8 * PANEL_ORDER, d._reference(), 2.68)
     ndim = len(d._full_shape)
     return d._quantile_at_logit(leading(levels.log() - rests.log(), ndim)), leading(weights, ndim)
 
 
 def _counted_range(d: Any) -> tuple[Tensor, Tensor]:
+    first, last = (end.detach().expand(d._full_shape) for end in ends(d))
+    if not may_occur(~(last - first < _FEW_COUNTS)):
+        return first, last
     logits = leading(constant_table((-_COUNTED_LOGIT, _COUNTED_LOGIT), d._reference()), len(d._full_shape))
     with torch.no_grad():
         first, last = d.detach()._quantile_at_logit(logits)
@@ -140,7 +144,9 @@ def _values(d: Any) -> Tensor:
             return d.enumerate_support(expand=False).to(like.dtype)  # type: ignore[no-any-return]
         except NotImplementedError:  # Its rows have different numbers of values.
             pass
-    if (is_recorded() and not torch.compiler.is_compiling()) or like.is_meta:
+    if like.is_meta:
+        return like.new_empty(1, *d._full_shape)  # type: ignore[no-any-return]
+    if is_recorded() and not torch.compiler.is_compiling():
         raise d._lacks("sum over its counts in a trace, as their number depends on values", _SAMPLES)
     first, last = _counted_range(d)
     spans = (last - first).nan_to_num(0.0)
@@ -162,8 +168,9 @@ def guarded_tail(d: Any, name: str, points: Tensor, centre: Tensor) -> Tensor:
     return torch.where(is_flat, plain, tail(d, name, torch.where(is_flat, centre, points)))
 
 
-def _density_rule(d: Any) -> tuple[Tensor, Tensor]:
-    knots, centre, width = closed_knots(d._knots())
+def density_rule(d: Any, kinks: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
+    """`kinks` are more knots, where the integrand is not smooth."""
+    knots, centre, width = closed_knots(torch.cat([*(knots_within(x, *ends(d)) for x in kinks), d._knots()]))
     nodes, lengths = panel_rule(knots, centre, width)
     # Far out a formula may overflow, and on a knot there may be an atom or a pole. Such nodes are left out.
     is_inside = (nodes > knots[:-1, None]) & (nodes < knots[1:, None])
@@ -181,7 +188,7 @@ def _density_rule(d: Any) -> tuple[Tensor, Tensor]:
     below, above = (guarded_tail(d, name, knots, centre) for name in ("cdf", "survival"))
     missed = torch.where(below[1:] < 0.5, below.diff(dim=0), -above.diff(dim=0)) - weights.sum(1)
     # Less than this is rounding. A panel of no length has no mass, but may be about to get some.
-    is_noise = (missed.abs() < 1e-13) & (knots[1:] != knots[:-1])
+    is_noise = (missed.abs() < 1e-13) & (knots.diff(dim=0) > 1e-13 * knots[1:].abs())
     densities = log_densities.detach().masked_fill(~is_used, -math.inf)
     first_half, second_half = (
         densities[:, : PANEL_ORDER // 2].amax(1),

@@ -53,7 +53,9 @@ def greatest_isf(d: Any, name: str, value: Any) -> Tensor:
 def quantile_of_level(
     d: Any, level: Tensor, *, upper: bool = False, log: bool = False, ties: int = -1
 ) -> Tensor:
-    rounding = 0.0 if has_density(d) else ties * torch.finfo(level.dtype).eps
+    # The cdf of a count is rounded down, so that as a level it needs no allowance for its dtype.
+    is_exact = not upper and not log and is_on_integers(d) and d._defines("_log_tail")
+    rounding = 0.0 if has_density(d) else ties * torch.finfo(torch.float64 if is_exact else level.dtype).eps
     return _through_logit(d, level, partial(_logit, upper=upper, log=log, rounding=rounding))
 
 

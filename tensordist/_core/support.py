@@ -54,7 +54,7 @@ def atoms_of(constraint: Any) -> tuple[Any, ...]:
 
 def is_atom(constraint: Any, value: Tensor) -> Tensor:
     """Where a value of the support has a mass, and not a density."""
-    found = torch.full_like(value, constraint.is_discrete, dtype=torch.bool)
+    found = (torch.ones_like if constraint.is_discrete else torch.zeros_like)(value, dtype=torch.bool)
     for atom in atoms_of(constraint):
         found = found | (value == atom)
     return found

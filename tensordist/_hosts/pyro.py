@@ -26,6 +26,7 @@ from tensordist._hosts.pyro_guard import guard_sites
 from tensordist._hosts.pyro_supports import support_for_pyro
 from tensordist._hosts.pyro_types import PassesForPyro, infer_shapes, pyro_class
 from tensordist._wrappers import Independent, Masked, TransformedDistribution
+from tensordist._wrappers.censored import learns_atoms
 from tensordist._wrappers.mixture_base import learns_weights
 from tensordist._wrappers.values import draws_records
 
@@ -62,7 +63,9 @@ class Adapter(TorchDistribution, metaclass=PassesForPyro):
     def _hold(self, distribution: TensorDistribution) -> None:
         self.distribution = distribution
         self._batch_shape, self._event_shape = distribution.batch_shape, distribution.event_shape
-        self._has_rsample = distribution.has_rsample and not learns_weights(distribution)
+        self._has_rsample = distribution.has_rsample and not (
+            learns_weights(distribution) or learns_atoms(distribution)
+        )
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:

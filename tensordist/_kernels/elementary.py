@@ -65,10 +65,10 @@ def log_of_tail(tail: Tensor, other_tail: Tensor) -> Tensor:
 
 
 def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    """`torch.logaddexp`, whose own second derivative is NaN once the two are far apart. One must be finite."""
+    """`torch.logaddexp`, whose own second derivative is NaN once the two are far apart."""
     is_first = a > b
     high, low = torch.where(is_first, a, b), torch.where(is_first, b, a)
-    return high + (low - high).exp().log1p()
+    return high + (low - high.masked_fill(high.isinf(), 0)).clamp(max=0).exp().log1p()
 
 
 def log_cumsum_exp(terms: Tensor) -> Tensor:

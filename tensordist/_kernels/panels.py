@@ -63,3 +63,8 @@ def panel_rule(knots: Tensor, centre: Tensor, width: Tensor) -> tuple[Tensor, Te
     length = high - low
     nodes = torch.where(share < 0.5, low + length * share, high - length * rest)
     return nodes, length * (weights * bend * (bend * steps).exp() / bend.expm1())
+
+
+def knots_within(knots: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    """`clamp`, where a knot that is on an end moves with that end."""
+    return torch.where(knots <= lower, lower, torch.where(knots >= upper, upper, knots))

@@ -45,3 +45,8 @@ def may_occur(condition: Tensor) -> bool:
     Only on the CPU is it free to look.
     """
     return not is_free_to_read(condition) or bool(condition.any())
+
+
+def is_seen(condition: Tensor) -> bool:
+    """True if `condition` is seen to hold somewhere. For a rare branch that is too slow to take unasked."""
+    return is_free_to_read(condition) and bool(condition.any())
