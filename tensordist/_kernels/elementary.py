@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from containers import in_forward_mode, is_recorded, needs_gradient
+from tensordist._kernels.row_chunks import may_occur
 
 EULER_GAMMA = 0.5772156649015329
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -40,9 +41,10 @@ def safe_log(x: Tensor) -> Tensor:
 
 
 def xlogy(x: Tensor, y: Tensor) -> Tensor:
-    """`torch.xlogy`, whose own tangent is NaN at y = 0."""
-    plain = torch.xlogy(x, y)
-    return torch.where(y == 0, plain.detach(), plain) if in_forward_mode() else plain
+    """`torch.xlogy`, with no derivative at y = 0. There torch's tangent and second derivative are NaN."""
+    if not (needs_gradient(x) or needs_gradient(y)) or not may_occur(is_zero := y == 0):
+        return torch.xlogy(x, y)
+    return torch.where(is_zero, torch.xlogy(x.detach(), y.detach()), x * y.masked_fill(is_zero, 1).log())
 
 
 def log1mexp(x: Tensor) -> Tensor:

@@ -74,6 +74,21 @@ def test_round_numbers(case):
     require_all_derivatives(functions_of(row, calls))
 
 
+@each([case for case in ONE_EACH if isinstance(case.build().sample(), torch.Tensor)])
+def test_a_value_outside_the_support_spoils_no_second_derivative(case):
+    """As when it is in the support of another component of a mixture."""
+    row = rows_of(case.build())[0]
+    curve, sample = joint_curve(row), row.samples[0].double()
+    values = torch.stack([sample - 1e4, sample + 1e4, sample + 0.5, -sample - 1])
+
+    def log_total(position):
+        return (curve(position).log_prob(values).exp() + 1).log()
+
+    start = torch.zeros(4, dtype=torch.float64)
+    assert slope_function(slope_function(log_total))(start).isfinite().all()
+    assert forward(log_total)(start).isfinite().all()
+
+
 def has_cdf(case):
     d = elementwise(case.build())
     return not d.event_shape and isinstance(x := d.sample(), torch.Tensor) and answer(d, "cdf", x) is not None
