@@ -60,6 +60,9 @@ TABLES = {
         "TanhNormal entropy", "training_works.tanh_normal_entropy", (DEFAULT, THREADS, TORCH_PATH)
     ),
     "families": Table("Other families", "family_works.works", (DEFAULT, UNVALIDATED, THREADS, TORCH_PATH)),
+    "pyro-families": Table(
+        "Pyro's families", "pyro_works.families", (DEFAULT, UNVALIDATED, THREADS, TORCH_PATH)
+    ),
     "pyro": Table("Steps of SVI", "pyro_works.works", (DEFAULT, THREADS, TORCH_PATH)),
     "updates": Table("Whole updates", "update_works.works", (DEFAULT, THREADS, TORCH_PATH)),
     "sampling": Table("Heads that sample, validation off", "head_works.works", FORWARD),

@@ -1,6 +1,7 @@
-"""One step of SVI, with the same model and guide written on our classes and on Pyro's."""
+"""Against Pyro: steps of SVI with one model and guide on either's classes, and the families that only it has."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pyro
@@ -10,6 +11,7 @@ from torch.distributions import constraints
 
 import tensordist
 from benchmarks.timing import OURS, Work
+from benchmarks.training_works import with_backward
 
 Make = Callable[..., Any]  # From a family's name and arguments to a distribution for `pyro.sample`.
 Programs = tuple[Callable[[], None], Callable[[], None]]
@@ -109,3 +111,34 @@ def works(device: torch.device) -> Iterator[Work]:
             for library, make in MAKERS.items()
         }
         yield Work(name, size, 1, runners)
+
+
+def families(device: torch.device) -> Iterator[Work]:
+    """Construct, `log_prob` and backward."""
+
+    def learned(low: float, high: float, *shape: int) -> Any:
+        return (low + (high - low) * torch.rand(shape, device=device)).requires_grad_()
+
+    for count in (256, 100_000):
+        real, first, second = learned(-2, 2, count), learned(0.5, 5, count), learned(0.5, 5, count)
+        trials, rows = torch.randint_like(real, 1, 40), count // 4
+        cutpoints = torch.linspace(-2, 2, 4, device=device, requires_grad=True)
+        tril = (learned(-0.5, 0.5, 4, 4).tril(-1) + torch.eye(4, device=device)).detach().requires_grad_()
+        for name, arguments in {
+            "AsymmetricLaplace": (real, first, second),
+            "BetaBinomial": (first, second, trials),
+            "DirichletMultinomial": (learned(0.5, 5, rows, 4), trials[:rows]),
+            "GammaPoisson": (first, second),
+            "MultivariateStudentT": (learned(3, 9, rows), learned(-2, 2, rows, 4), tril),
+            "OrderedLogistic": (real, cutpoints),
+        }.items():
+            value = getattr(tensordist, name)(*arguments).sample()
+            runners = {
+                library: with_backward(partial(_log_prob, getattr(module, name), arguments, value))
+                for library, module in ((OURS, tensordist), ("Pyro", pyro.distributions))
+            }
+            yield Work(name, f"{count:,}", 1.0, runners, "Pyro's families")
+
+
+def _log_prob(family: Any, arguments: tuple[Any, ...], value: torch.Tensor) -> tuple[torch.Tensor]:
+    return (family(*arguments).log_prob(value),)

@@ -50,10 +50,12 @@ def test_it_gives_the_distribution_back(case, trainable):
     held = module()
     assert (type(held), held.shape, held.event_shape) == (type(d), d.shape, d.event_shape)
     assert_close(held.log_prob(value), d.log_prob(value))
-    assert bool(list(module.parameters())) == trainable
+    assert bool(list(module.parameters())) == (trainable and "training" not in case.without)
 
 
-@every_family
+@pytest.mark.parametrize(
+    "case", [case for case in ORDINARY + ON_AN_END if "training" not in case.without], ids=str
+)
 def test_steps_with_weight_decay_keep_everything_finite(case):
     d = case.build()
     module = td.DistributionModule(d)

@@ -1,8 +1,9 @@
 """The base class of every distribution, and the declarations from which it derives the rest."""
 
-from kl_registry import register_kl
+from kl_registry import kl_divergence, register_kl
 from tensordist._core.broadcast_matrices import once_per_matrix
 from tensordist._core.components import component
+from tensordist._core.constraints import Rankings, integer, ordered_vector, sphere
 from tensordist._core.declarations import Parameter, parameter, setting
 from tensordist._core.distribution import TensorDistribution
 from tensordist._core.dtype_keyword import takes_dtype
@@ -17,6 +18,7 @@ from tensordist._core.torch_conversion import from_torch, validate_args_of
 __all__ = [
     "IntervalWithAtoms",
     "Parameter",
+    "Rankings",
     "TensorDistribution",
     "bounds",
     "call_sampler",
@@ -27,14 +29,18 @@ __all__ = [
     "from_torch",
     "fuse",
     "fuse_sampler",
+    "integer",
     "interior_point",
+    "kl_divergence",
     "log_prob_outside",
     "once_per_matrix",
+    "ordered_vector",
     "parameter",
     "register_kl",
     "satisfies",
     "setting",
     "shared",
+    "sphere",
     "sum_last",
     "summary",
     "takes_dtype",

@@ -546,7 +546,7 @@ class TensorDistribution(_Base, Operand, Distribution):
         raise self._lacks("mode", "deterministic_sample, or maximise log_prob")
 
     def _median(self) -> Tensor:
-        return self._icdf(self._reference().new_full((), 0.5).expand(self._full_shape))
+        return self._icdf(self._reference().new_full((), 0.5).expand(self._shape + self.event_shape))
 
     def _deterministic_sample(self) -> Tensor:
         return self._mode() if getattr(self._support, "is_discrete", False) else self._mean()

@@ -24,7 +24,7 @@ from tensordist._core.far_tails import LOG_FAINT, log_tail
 from tensordist._core.support import atoms_of, bounds, interior_point
 from tensordist._core.tails import LIMITS, tail
 from tensordist._kernels.elementary import log1mexp
-from tensordist._kernels.mixing import least_float_where
+from tensordist._kernels.mixing import following_root, least_float_where
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.row_chunks import may_occur
 
@@ -190,10 +190,7 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
         slope = torch.func.grad(lambda x: excess(fixed, x, plain).sum())(point)
     is_free = is_free & (slope > 0)
     slope = torch.where(is_free, slope, 1.0)
-    # Newton steps of length zero. Each makes one more order of derivatives right.
-    for _ in range(2):
-        gap = excess(d, point, logit)
-        point = point - torch.where(is_free, gap - gap.detach(), 0.0) / slope
+    point = following_root(lambda x: torch.where(is_free, excess(d, x, logit), 0.0), point, slope)
     for pin in pins:
         root = torch.where(root == pin, pin, root)
     return torch.where(is_free, point, root)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 
+from tensordist._core.constraints import sphere
 from tensordist._kernels.checks import INTERVALS
 from tensordist._kernels.precision import HALF
 
@@ -120,6 +121,9 @@ def widened(constraint: Any, value: Tensor, dtype: torch.dtype) -> Tensor:
     plain = wide.detach()
     if isinstance(constraint, type(constraints.simplex)):
         return wide / torch.where(satisfies(constraint, value), plain.sum(-1), 1.0).unsqueeze(-1)
+    if constraint is sphere:
+        lengths = torch.linalg.vector_norm(plain, dim=-1)
+        return wide / torch.where(sphere.check(value), lengths, 1.0).unsqueeze(-1)
     if isinstance(constraint, type(constraints.corr_cholesky)):
         lengths = torch.linalg.vector_norm(plain, dim=-1, keepdim=True)
         return wide / torch.where(satisfies(constraint, value)[..., None, None], lengths, 1.0)
@@ -144,7 +148,9 @@ def interior_point(constraint: Any, like: Tensor) -> Any:
         return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
     if name == "_Simplex":
         return 1 / like.shape[-1]
-    if name == "_OneHot":
+    if name in ("_OrderedVector", "Rankings"):
+        return torch.arange(like.shape[-1], dtype=like.dtype, device=like.device)
+    if name in ("_OneHot", "_Sphere"):
         return (torch.arange(like.shape[-1], device=like.device) == 0).to(like.dtype)
     lower, upper = (end.detach() if isinstance(end, Tensor) else end for end in bounds(constraint))
     if constraint.is_discrete:

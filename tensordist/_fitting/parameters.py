@@ -92,14 +92,10 @@ class Layout:
         )
 
     def _neighbours(self, template: Any, path: Path, values: Values) -> dict[str, Tensor]:
-        onto = self.maps[path]
-        if not isinstance(onto, Bound):
-            return {}
-        other = (*path[:-1], onto.other)
+        node, parent = node_at(template, path[:-1]), path[:-1]
         return {
-            onto.other: values[other]
-            if other in values
-            else getattr(node_at(template, path[:-1]), onto.other)
+            name: values[(*parent, name)] if (*parent, name) in values else getattr(node, name)
+            for name in self.maps[path].neighbours
         }
 
     def _unconstrained(self, template: Any, values: Values) -> Values:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.compiler import is_compiling
+from torch.nn.functional import pad
 
 from containers import is_traced, needs_gradient
 from tensordist._kernels.elementary import Constant
@@ -170,6 +171,12 @@ def complement(probs: Tensor) -> Tensor:
     """`1 - probs`. For a near-certain class only the sum of the others has the digits."""
     dominant = probs > 0.75
     return torch.where(dominant, probs.masked_fill(dominant, 0).sum(-1, keepdim=True), 1 - probs)
+
+
+def sum_of_others(weights: Tensor) -> Tensor:
+    """For each class, the sum of the rest. Subtracting from the total would lose them next to a dominant one."""
+    before, after = (pad(x.cumsum(-1), (1, 0))[..., :-1] for x in (weights, weights.flip(-1)))
+    return before + after.flip(-1)
 
 
 def table_entropy(probs: Tensor) -> Tensor:

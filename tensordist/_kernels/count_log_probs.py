@@ -58,8 +58,11 @@ def log_prob_of_trials(
 ) -> Tensor:
     """The binomial log-probability of float64 arguments, in `dtype`."""
     one, total = ONE.like(successes), successes + failures
-    size, first_size, second_size = total + one, successes + one, failures + one
-    first, second = (size / first_size).log_() + log_success, (size / second_size).log_() + log_failure
+    first_size, second_size = successes + one, failures + one
+    first, second = (
+        (failures / first_size).log1p_() + log_success,
+        (successes / second_size).log1p_() + log_failure,
+    )
     terms = weighted_log(successes, first).add_(weighted_log(failures, second))
     # This sum is 0 but for the rounding of the two logs, which large counts magnify.
     drift = torch.addcmul(first_size * first.expm1(), second_size, second.expm1()).detach().add_(one)

@@ -13,7 +13,7 @@ from tensordist._kernels.log_probabilities import outcome_entropy
 from tensordist._kernels.quadrature import gauss_legendre
 from tensordist._kernels.row_chunks import may_occur
 
-_HEAD = 96
+HEAD = 96
 FEW_TRIALS = 64
 _PANEL_ORDER = 40
 # Gregory's rule: a sum from some point on is the integral plus these multiples of the differences there.
@@ -23,7 +23,7 @@ _GREGORY = (
     -3250433 / 479001600, 4671 / 788480, -13695779093 / 2615348736000,
 )
 # fmt: on
-_HEAD_WEIGHTS = (1.0,) * _HEAD + tuple(
+HEAD_WEIGHTS = (1.0,) * HEAD + tuple(
     sum(factor * (-1) ** (order - place) * math.comb(order, place) for order, factor in enumerate(_GREGORY))
     for place in range(len(_GREGORY))
 )
@@ -46,7 +46,7 @@ def count_rule(
     # Chernoff's bounds leave about exp(-36) of the mass beyond each end.
     depth = 36 * dispersion / mean.clamp(min=1)
     spread = (2 * depth).sqrt() + depth
-    start, end = (mean * torch.exp(-spread)).clamp(min=_HEAD), mean + spread * mean.clamp(min=1)
+    start, end = (mean * torch.exp(-spread)).clamp(min=HEAD), mean + spread * mean.clamp(min=1)
     if (counts := _counts_up_to(end if last is None else torch.minimum(end, last.detach()))) is not None:
         return counts, torch.ones_like(counts)
     span = torch.log1p(((end - start) / start).clamp(0, 1e290)).unsqueeze(-1)
@@ -56,8 +56,8 @@ def count_rule(
     points, shares = gauss_legendre(_PANEL_ORDER, mean)
     nodes = start.unsqueeze(-1) * torch.cat((lower * points, lower + upper * points), -1).exp()
     weights = nodes * torch.cat((lower * shares, upper * shares), -1)
-    head_weights = constant_table(_HEAD_WEIGHTS, mean)
-    head = torch.arange(len(_HEAD_WEIGHTS), dtype=mean.dtype, device=mean.device)
+    head_weights = constant_table(HEAD_WEIGHTS, mean)
+    head = torch.arange(len(HEAD_WEIGHTS), dtype=mean.dtype, device=mean.device)
     return (
         torch.cat((head.expand(*start.shape, -1), nodes), -1),
         torch.cat((head_weights.expand(*start.shape, -1), weights), -1),
@@ -66,7 +66,7 @@ def count_rule(
 
 def _counts_up_to(ends: Tensor) -> Tensor | None:
     """The counts from 0 to the highest end, if that is seen to lie among the first."""
-    if not ends.numel() or may_occur(~((ends >= 0) & (ends < _HEAD))):
+    if not ends.numel() or may_occur(~((ends >= 0) & (ends < HEAD))):
         return None
     return torch.arange(int(ends.max()) + 2, dtype=ends.dtype, device=ends.device)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
 from tensordist._kernels.logistic_integrals import logistic_log_density
 from tensordist._kernels.near_zero import expm1_over
@@ -57,6 +58,17 @@ def mean_logistic_distance(shift: Tensor, scale: Tensor) -> Tensor:
     moved = torch.addcmul(shift[..., None], scale[..., None], x)
     # The mean of |z + Y| is minus the log density at z, and the entropy is 2.
     return 0.5 * (log_density.exp() * (log_density - logistic_log_density(moved))).sum(-1)
+
+
+def mean_log1p_exponential(scale: Tensor) -> Tensor:
+    """`E[log(1 + X / scale)]` for a standard exponential X, which is `exp(scale) E1(scale)`."""
+
+    def integral(scale: Tensor) -> Tensor:
+        # By parts it is the mean of 1 / (scale + X), taken here over log(X).
+        logs, weights = _real_line(scale.log().clamp(max=0) - 1, torch.full_like(scale, 2.0), 384)
+        return (weights * (logs - scale.log()).sigmoid() * (-logs.exp()).exp()).sum(-1)
+
+    return in_chunks(lambda scale: integral(scale.unsqueeze(-1)), scale)
 
 
 def damped_reciprocal_integral(decay: Tensor, offset: Tensor, slope: Tensor, growth: Tensor) -> Tensor:

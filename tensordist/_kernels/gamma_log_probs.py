@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import hardtanh
 
 from tensordist._kernels.broadcast import compact
-from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO, xlogy
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, ONE_HALF, ZERO, xlogy
 from tensordist._kernels.gamma_forms import (
     fall,
     log_beta_peak,
@@ -91,3 +91,18 @@ def student_t_log_prob(df: Tensor, loc: Tensor, scale: Tensor, value: Tensor) ->
         decay = (offset / width).square().log1p_()
     half_df = df * half
     return torch.addcmul(log_student_peak(half_df) - scale.log(), half_df + half, decay.type_as(df), value=-1)
+
+
+def log_student_vector_peak(half_df: Tensor, half_size: float) -> Tensor:
+    """The log-density of a standard multivariate Student's t at 0."""
+    own, whole = log_peak(torch.stack((half_df, half_df + half_size))).unbind()
+    growth = (half_df + half_size) * (half_size / half_df).log1p()
+    return growth + (own - whole) - half_size * (1 + 2 * HALF_LOG_TWO_PI)
+
+
+def student_vector_log_prob(df: Tensor, value: Tensor) -> Tensor:
+    """That at any vector. One that is far out is scaled down before it is squared."""
+    df, half_size = df.clamp_max(LARGEST_DF), value.shape[-1] / 2
+    shrink = (value.detach().abs().amax(-1) / 1e15).clamp(min=1)
+    decay = ((value / shrink.unsqueeze(-1)).square().sum(-1) / df).log1p() + 2 * shrink.log()
+    return log_student_vector_peak(df / 2, half_size) - (df / 2 + half_size) * decay

@@ -53,10 +53,10 @@ def _mean_log_poisson(trials: int, probs: Tensor, rest_probs: Tensor) -> Tensor:
     return (weights * own.masked_fill(weights == 0, 0)).sum(-1)
 
 
-def multinomial_mode(trials: int, probs: Tensor) -> Tensor:
+def multinomial_mode(trials: int | Tensor, probs: Tensor) -> Tensor:
     """The counts that get each trial in turn for the largest `probs / (count + 1)`."""
     # Those are `floor(scale * probs)` for a scale found by bisection, and one more for some tied classes.
-    scale = torch.full_like(probs[..., :1], trials - 0.5).clamp(min=0)
+    scale = (torch.zeros_like(probs[..., :1]) + (trials - 0.5)).clamp(min=0)
     for halving in range(50):
         larger = scale + (probs.shape[-1] + 1) * 0.5**halving
         scale = torch.where((larger * probs).floor().sum(-1, keepdim=True) <= trials, larger, scale)
@@ -77,17 +77,17 @@ def sample_multinomial(probs: Tensor, trials: int, shape: Size, generator: Gener
 
 @in_float64
 def _sample_by_halving(probs: Tensor, trials: int, shape: Size, generator: Generator | None) -> Tensor:
-    return _split_trials(probs.new_full((), trials).expand(shape), probs, generator)
+    return split_trials(probs.new_full((), trials).expand(shape), probs, generator)
 
 
-def _split_trials(trials: Tensor, probs: Tensor, generator: Generator | None) -> Tensor:
+def split_trials(trials: Tensor, probs: Tensor, generator: Generator | None) -> Tensor:
     """Counts from binomial splits down a binary tree of the classes, at a cost that ignores `trials`."""
     classes = probs.shape[-1]
     if classes == 1:
         return trials.unsqueeze(-1)
     first, second = pad(probs, (0, classes % 2)).unflatten(-1, (-1, 2)).unbind(-1)
     both = first + second
-    shared = _split_trials(trials, both, generator)
+    shared = split_trials(trials, both, generator)
     # The rarer of a pair is sampled, as the other's probability may round to 1.
     probability = (torch.minimum(first, second) / both).nan_to_num(0.0).expand_as(shared)
     rarer = sample_binomial(shared, probability, generator)

@@ -18,10 +18,19 @@ from tensordist._kernels.gamma_forms import (
     logit_fall,
     mean_log_ratio,
 )
+from tensordist._kernels.linalg import (
+    cholesky,
+    diagonal,
+    identity_like,
+    invert_tril,
+    solve_rows,
+    sum_of_squares,
+)
 from tensordist._kernels.stirling import log1pmx
 
 # Integrands are followed until they have fallen by the exponential of this.
 _DEPTH = 40.0
+FRULLANI_POINTS = 192
 
 
 def _grid(start: Tensor, end: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -48,13 +57,32 @@ def _mean_log1p_square(half_df: Tensor, shift: Tensor, log_spread: Tensor) -> Te
     h, log_square, spread = half_df.detach(), square.detach().log1p(), log_spread.detach()
     low = -torch.logaddexp(spread, h.log1p() + log_square) - 1
     high = torch.minimum((log_square - spread).clamp(min=0) + 2, (_DEPTH / h).expm1().log())
-    log_s, weights = _spreading_grid(low, high, h, 192)
+    log_s, weights = _spreading_grid(low, high, h, FRULLANI_POINTS)
 
     log_damping, log_widening = logsigmoid(-log_s), logsigmoid(-log_s - log_spread)
     log_quotient = 0.5 * log_widening - half_df * torch.log1p(
         square * (logsigmoid(log_s) + log_widening).exp()
     )
     return -((half_df * log_damping).exp() * log_quotient.expm1() * weights).sum(0)
+
+
+def mean_log1p_norm(half_df: Tensor, shift: Tensor, factor: Tensor) -> Tensor:
+    """The same for a vector y = shift + factor n / sqrt(g), with a lower triangular factor."""
+    h, log_square, plain = half_df.detach(), shift.detach().square().sum(-1).log1p(), factor.detach()
+    widest, sharpest = sum_of_squares(plain).log(), sum_of_squares(invert_tril(plain)).log()
+    low = -torch.logaddexp(widest, h.log1p() + log_square) - 1
+    high = torch.minimum((log_square + sharpest).clamp(min=0) + 2, (_DEPTH / h).expm1().log())
+    low, high = torch.broadcast_tensors(low, high)
+    log_s, weights = _spreading_grid(low, high, h, FRULLANI_POINTS)
+
+    capped = torch.minimum(log_s, 500 - widest)  # Past this the log determinant grows in a line.
+    spread = capped.exp()[..., None, None] * (factor @ factor.mT)
+    tril = cholesky(spread + identity_like(spread))
+    log_det = (diagonal(spread) - tril.tril(-1).square().sum(-1)).log1p().sum(-1)
+    log_det = log_det + shift.shape[-1] * (log_s - capped)
+    distance = sum_of_squares(solve_rows(tril, shift.unsqueeze(-2).expand(*tril.shape[:-2], 1, -1)))
+    log_quotient = -0.5 * log_det - half_df * torch.log1p(distance * log_s.sigmoid())
+    return -((half_df * logsigmoid(-log_s)).exp() * log_quotient.expm1() * weights).sum(0)
 
 
 def student_divergence(h: Tensor, other_h: Tensor, shift: Tensor, log_scale_ratio: Tensor) -> Tensor:

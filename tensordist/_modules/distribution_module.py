@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,12 +12,13 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, constraints
 
 from containers import Node, is_readable
+from tensordist._core import bounds
 from tensordist._core.broadcasting import unexpanded
 from tensordist._core.components import as_component
 from tensordist._core.declarations import Declaration
 from tensordist._core.declared import Declared
 from tensordist._core.shared import Shared
-from tensordist._modules.unconstrained import Bound, Real, Registered, map_onto
+from tensordist._modules.unconstrained import Bound, Enclosed, Real, Registered, map_onto
 
 # For the leaves of a plain container among a distribution's components.
 _TENSOR = Declaration("parameter", constraint=constraints.real, trained=False)
@@ -123,7 +125,8 @@ class _Part(nn.Module):
                 value = onto.constrain(value, values)
                 if key in self._pins:
                     pins = getattr(self, self._pins[key])
-                    value = value.masked_fill(pins < 0, onto.lower).masked_fill(pins > 0, onto.upper)
+                    lower, upper = onto.ends(value, values)
+                    value = torch.where(pins < 0, lower, torch.where(pins > 0, upper, value))
             values[key] = value
         leaves = [
             values[key] if shape is None or values[key].shape == shape else values[key].expand(shape)
@@ -246,12 +249,19 @@ def map_for(node: Any, key: str, trained: set[str], path: str) -> Real:
     declaration = _declaration(node, key)
     if not is_continuous(declaration) or (key in node._data and not node._data[key].is_floating_point()):
         raise TypeError(f"DistributionModule cannot train {path}, which is discrete")
-    for lower, upper in _ordered_pairs(node):
-        if key == upper:
-            return Bound(lower, 1)
-    for lower, upper in _ordered_pairs(node):
-        if key == lower:
-            return Real() if upper in trained else Bound(upper, -1)
+    above = dict(_ordered_pairs(node))
+    floor, ceiling = declaration.floor, above.get(key)
+    # An order that only the names imply ignores the bound's own constraint, as released state_dicts do.
+    is_declared = ceiling is not None and _declaration(node, ceiling).relation is not None
+    least = bounds(declaration.constraint)[0] if is_declared else -math.inf
+    while ceiling in trained:
+        ceiling = above.get(ceiling)
+    if ceiling is not None:
+        return Enclosed(floor or least, ceiling) if floor or least > -math.inf else Bound(ceiling, -1)
+    if floor is not None:
+        return Bound(floor, 1)
+    if key in above and least == -math.inf:
+        return Real()
     try:
         return map_onto(declaration.required_of(node) or declaration.constraint)
     except NotImplementedError:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints, transform_to
 
+from tensordist._core import ordered_vector
 from tensordist._core.support import bounds, innermost, is_real
+from tensordist._kernels.open_interval import clamp_strictly
 
 
 def _exp(free: Tensor) -> Tensor:
@@ -29,6 +31,10 @@ class Real:
     """The identity. Each map sends the ends of its range, `lower` and `upper`, to -inf and inf."""
 
     prefix, lower, upper = "", -math.inf, math.inf
+    neighbours: tuple[str, ...] = ()
+
+    def ends(self, like: Tensor, data: dict[str, Any]) -> tuple[Any, Any]:
+        return self.lower, self.upper
 
     def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
         """The parameter. `data` holds those of its neighbours that it depends on."""
@@ -81,7 +87,7 @@ class Bound(Real):
     prefix = "unconstrained_"
 
     def __init__(self, other: str, sign: int) -> None:
-        self.other, self.sign = other, sign
+        self.other, self.sign, self.neighbours = other, sign, (other,)
 
     def _anchor(self, like: Tensor, data: dict[str, Any]) -> Tensor:
         """The nearest of the other bounds that each entry of `like` is broadcast against."""
@@ -91,6 +97,10 @@ class Bound(Real):
                 anchor = anchor.amax(dim, keepdim=True)
         return anchor.reshape(anchor.shape[max(anchor.ndim - like.ndim, 0) :])
 
+    def ends(self, like: Tensor, data: dict[str, Any]) -> tuple[Any, Any]:
+        anchor = self.sign * self._anchor(like, data)
+        return (anchor, math.inf) if self.sign > 0 else (-math.inf, anchor)
+
     def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
         anchor, free = self._anchor(free, data), self.sign * free
         finite = anchor.isfinite()
@@ -99,6 +109,26 @@ class Bound(Real):
     def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
         anchor, value = self._anchor(value, data), self.sign * value
         return self.sign * torch.where(anchor.isfinite(), (value - anchor).log(), value)
+
+
+class Enclosed(Bound):
+    """A parameter below another, by the logit of its place above a third, or above a number."""
+
+    def __init__(self, floor: str | float, ceiling: str) -> None:
+        super().__init__(ceiling, -1)
+        self.floor, self.neighbours = floor, (floor, ceiling) if isinstance(floor, str) else (ceiling,)
+
+    def ends(self, like: Tensor, data: dict[str, Any]) -> tuple[Any, Any]:
+        floor = Bound(self.floor, 1)._anchor(like, data) if isinstance(self.floor, str) else self.floor
+        return floor, -self._anchor(like, data)
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        floor, ceiling = self.ends(free, data)
+        return clamp_strictly(floor + (ceiling - floor) * free.sigmoid(), floor, ceiling)
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        floor, ceiling = self.ends(value, data)
+        return (value - floor).log() - (ceiling - value).log()  # type: ignore[no-any-return]
 
 
 class Cholesky(Real):
@@ -111,6 +141,22 @@ class Cholesky(Real):
 
     def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
         return value.tril(-1) + value.diagonal(dim1=-2, dim2=-1).log().diag_embed()
+
+
+class Rising(Real):
+    """A vector, by its first entry and the logs of its steps."""
+
+    prefix = "unconstrained_"
+
+    def constrain(self, free: Tensor, data: dict[str, Any]) -> Tensor:
+        largest = math.log(torch.finfo(free.dtype).max / (4 * max(free.shape[-1], 1)))
+        entries = [free[..., :1]]
+        for step in free.unbind(-1)[1:]:
+            entries.append(_beyond(entries[-1], step.unsqueeze(-1).clamp(max=largest)))
+        return torch.cat(entries, -1)
+
+    def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
+        return transform_to(ordered_vector).inv(value)  # type: ignore[no-any-return]
 
 
 class Registered(Real):
@@ -134,6 +180,8 @@ def map_onto(constraint: Any) -> Real:
     inner = innermost(constraint)
     if is_real(inner):
         return Real()
+    if isinstance(inner, type(ordered_vector)):
+        return Rising()
     if isinstance(inner, type(constraints.lower_cholesky)):
         return Cholesky()
     lower, upper = bounds(inner)

@@ -108,7 +108,7 @@ def _integrated(d: Any, cuts: Tensor, resolution: torch.finfo, kinks: Sequence[f
     first = max(lower + abs(lower) * gap + smallest, -largest) if math.isfinite(lower) else -largest
     last = min(upper - abs(upper) * gap - smallest, largest) if math.isfinite(upper) else largest
     steps = 8.0 ** torch.arange(-340, 170, dtype=torch.float64, device=cuts.device)
-    centres = [c for c in (lower, upper, float(cuts.median())) if math.isfinite(c)]
+    centres = [c for c in (lower, upper, *map(float, (cuts[0], cuts.median(), cuts[-1]))) if math.isfinite(c)]
     ladders = [
         c + sign * (steps if c in (lower, upper) else steps[320:]) for c in centres for sign in (-1, 1)
     ]

@@ -6,8 +6,17 @@ import torch
 from torch import Tensor
 
 from containers import needs_gradient
+from tensordist._core import TensorDistribution
 from tensordist._kernels.broadcast import known_equal
+from tensordist._kernels.devices import counts_to
 from tensordist._kernels.elementary import straight_through
+
+
+def counts_between(d: TensorDistribution, low: Tensor, high: Tensor, ends: str) -> Tensor:
+    """The values of `d`, if all its rows have the same."""
+    if low.min() != low.max() or high.min() != high.max():
+        raise d._lacks(f"list of values for unequal {ends}", "log_prob over a range of counts")
+    return low.detach().max() + counts_to(high - low, high.dtype)
 
 
 def unless_counts_agree(

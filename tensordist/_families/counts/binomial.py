@@ -7,7 +7,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
-from tensordist._families.counts._counts import unless_counts_agree
+from tensordist._families.counts._counts import counts_between, unless_counts_agree
 from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.count_log_probs import binomial_log_prob, log_prob_of_trials
 from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
@@ -19,7 +19,6 @@ from tensordist._kernels.count_sums import (
     few_trials_entropy,
     summed_divergence,
 )
-from tensordist._kernels.devices import counts_to
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import weighted_log
 from tensordist._kernels.precision import in_float64
@@ -92,10 +91,7 @@ class Binomial(Trials):
         return torch.where(rarer_fails, failure, success), torch.where(rarer_fails, success, failure)
 
     def _enumerate_support(self) -> Tensor:
-        total = self.total_count
-        if total.min() != total.max():
-            raise self._lacks("list of values for unequal total_count", "log_prob over a range of counts")
-        return counts_to(total, total.dtype)
+        return counts_between(self, torch.zeros_like(self.total_count), self.total_count, "total_count")
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
         return count_quantile("binomial", logit, self.total_count, self._log_odds(), logit=True)

@@ -3,11 +3,11 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 from torch.distributions import constraints
-from torch.nn.functional import pad
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._core.support import is_off_simplex
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.class_tables import sum_of_others
 from tensordist._kernels.gamma_forms import dirichlet_divergence, dirichlet_entropy, fall, log_dirichlet_peak
 from tensordist._kernels.gamma_log_probs import dirichlet_log_prob
 from tensordist._kernels.gamma_sampler import sample_dirichlet, sample_dirichlet_factors
@@ -61,9 +61,7 @@ class Dirichlet(TensorDistribution):
     def _variance(self) -> Tensor:
         a = self.concentration
         total = a.sum(-1, keepdim=True)
-        # `total - a` would lose the others next to a dominant concentration.
-        others = pad(a.cumsum(-1), (1, 0))[..., :-1] + pad(a.flip(-1).cumsum(-1), (1, 0))[..., :-1].flip(-1)
-        return (a / total) * (others / total) / (total + 1)
+        return (a / total) * (sum_of_others(a) / total) / (total + 1)
 
     def _mode(self) -> Tensor:
         a = self.concentration
