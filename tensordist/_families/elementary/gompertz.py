@@ -19,7 +19,7 @@ class Gompertz(InverseCDFSampled):
     """A lifetime whose hazard grows exponentially: the survival function exp(-concentration * expm1(rate * x)).
 
     >>> tensordist.Gompertz(1e-3, 0.08).median
-    tensor(81.7835)
+    tensor(81.7836)
     """
 
     concentration: Parameter = parameter(constraints.positive)

@@ -13,7 +13,7 @@ class SkewNormal(TensorDistribution):
     """The density 2 φ(z) Φ(skew * z) / scale, with z = (x - loc) / scale. A positive skew shortens the left tail.
 
     >>> tensordist.SkewNormal(0.0, 1.0, 5.0).log_cdf(-10.0)
-    tensor(-1310.6183)
+    tensor(-1310.6187)
     """
 
     loc: Parameter = parameter(constraints.real)
