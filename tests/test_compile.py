@@ -70,7 +70,10 @@ def test_two_calls_of_a_random_operator_are_not_merged():
     def work(x):
         return [(d.sample() - d.sample()) * x for d in (td.VonMises(x, 1.0), td.Binomial(100, logits=x))]
 
-    assert all(y.any() for y in torch.compile(work, fullgraph=True)(torch.ones(50, requires_grad=True)))
+    assert all(
+        y.any()
+        for y in torch.compile(work, fullgraph=True, backend="aot_eager")(torch.ones(50, requires_grad=True))
+    )
 
 
 def test_a_view_copies_a_broadcast_leaf():

@@ -17,12 +17,16 @@ def chunk_size(device: torch.device, on_cpu: int = _CHUNK) -> int:
     return on_cpu if device.type == "cpu" else on_cpu * _ACCELERATOR_FACTOR
 
 
-def in_chunks(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
-    """`function(*arguments)` for an elementwise function, a chunk of elements at a time."""
+def in_chunks(function: Callable[..., Tensor], *arguments: Tensor, is_wide: bool = False) -> Tensor:
+    """`function(*arguments)` for an elementwise function, a chunk of elements at a time.
+
+    It `is_wide` if its backward pass keeps over 16 kB for each element, which would fill an accelerator.
+    """
     # A graph must serve other sizes too, and a compiler fuses the nodes away.
     if is_recorded():
         return function(*arguments)
     broadcast, size = torch.broadcast_tensors(*arguments), chunk_size(arguments[0].device)
+    size = max(_CHUNK, size // 8) if is_wide else size
     if broadcast[0].numel() <= size:
         return function(*arguments)
     chunks = zip(*(argument.reshape(-1).split(size) for argument in broadcast), strict=True)

@@ -104,7 +104,7 @@ def count_entropy(masses: Masses, parameters: tuple[Tensor, ...], variance: Tens
     squared_skewness = tilt.square() / wide
     expansion = 0.5 * wide.log() + (0.5 + HALF_LOG_TWO_PI) - squared_skewness / 12
     is_normal = (variance > _NEARLY_NORMAL) & (squared_skewness < 1 / _NEARLY_NORMAL)
-    return torch.where(is_normal, expansion, in_chunks(summed, *parameters))
+    return torch.where(is_normal, expansion, in_chunks(summed, *parameters, is_wide=True))
 
 
 def summed_divergence(weights: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from tensordist._core import TensorDistribution, sum_last
 from tensordist._core.broadcasting import assemble
 from tensordist._core.components import as_component, as_given, torch_component
 from tensordist._core.declarations import Declaration
-from tensordist._core.support import bounds, innermost, is_real, satisfies
+from tensordist._core.support import bounds, innermost, is_integer_range, is_real, satisfies
 from tensordist._families.categorical import Categorical
 from tensordist._families.elementary import Delta
 from tensordist._kernels.masking import padded_to
@@ -160,7 +160,15 @@ class Mixture(MixtureBase):
         if not self.has_enumerate_support:
             raise self._lacks("list of values", "sample()")
         event = self._family_event_shape()
-        values = torch.cat([x.enumerate_support(expand=False).reshape(-1, *event) for x in self._members()])
+        lists = [x.enumerate_support(expand=False).reshape(-1, *event) for x in self._members()]
+        values, supports = torch.cat(lists), [member.support for member in self._members()]
+        # `unique` waits for a device, and no graph knows its length. In these cases one list holds the others.
+        if all(isinstance(support, type(constraints.one_hot)) for support in supports):
+            return lists[0].flip(0).to(values.dtype)
+        ends = [end for support in supports for end in bounds(support)]
+        are_fixed = all(map(is_integer_range, supports)) and not any(isinstance(end, Tensor) for end in ends)
+        if are_fixed and len(set(ends[::2])) == 1:
+            return max(lists, key=len).to(values.dtype)
         return values.unique(dim=0)  # type: ignore[no-any-return]
 
     def _entropy(self) -> Tensor:

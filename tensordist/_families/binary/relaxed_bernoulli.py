@@ -164,7 +164,7 @@ class RelaxedBernoulli(_Relaxed):
 
     @in_float64
     def _entropy(self) -> Tensor:
-        return in_chunks(_entropy, *self._temperature_and_logits())
+        return in_chunks(_entropy, *self._temperature_and_logits(), is_wide=True)
 
     @classmethod
     def _from_torch(cls, theirs: Any) -> Self:
@@ -208,4 +208,4 @@ def _divergence(p_temperature: Tensor, p_logits: Tensor, q_temperature: Tensor, 
 @register_kl(RelaxedBernoulli, RelaxedBernoulli)
 @in_float64
 def _relaxed_relaxed(p: _Relaxed, q: _Relaxed) -> Tensor:
-    return in_chunks(_divergence, *p._temperature_and_logits(), *q._temperature_and_logits())
+    return in_chunks(_divergence, *p._temperature_and_logits(), *q._temperature_and_logits(), is_wide=True)

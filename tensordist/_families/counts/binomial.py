@@ -147,7 +147,7 @@ def _binomial_binomial(p: Binomial, q: Binomial) -> Tensor:
         shift = torch.where(fails, q_total - p_total, 0.0)
         arguments = (p_total, *p._outcome_log_probs(fails), q_total, *q._outcome_log_probs(fails), shift)
         overshoots = (p_total > q_total) & (p._log_odds() > -math.inf)
-        return in_chunks(_unequal_divergence, *arguments).masked_fill(overshoots, math.inf)
+        return in_chunks(_unequal_divergence, *arguments, is_wide=True).masked_fill(overshoots, math.inf)
 
     closed_form = -weighted_log(p_total, -trial_divergence(p, q))
     return unless_counts_agree(p.total_count, q.total_count, closed_form, summed)

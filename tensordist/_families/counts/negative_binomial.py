@@ -125,7 +125,7 @@ def _unequal_divergence(*parameters: Tensor) -> Tensor:
 @in_float64
 def _negative_binomial_negative_binomial(p: NegativeBinomial, q: NegativeBinomial) -> Tensor:
     def summed() -> Tensor:
-        return in_chunks(_unequal_divergence, *p._count_and_logs(), *q._count_and_logs())
+        return in_chunks(_unequal_divergence, *p._count_and_logs(), *q._count_and_logs(), is_wide=True)
 
     mean_trials = p.total_count * (1 + p._odds())
     closed_form = -weighted_log(mean_trials, -trial_divergence(p, q))

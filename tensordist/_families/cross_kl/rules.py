@@ -115,7 +115,7 @@ def _uniform_pareto(p: Uniform, q: Pareto) -> Tensor:
 @in_float64
 def _kumaraswamy_beta(p: Kumaraswamy, q: Beta) -> Tensor:
     a, b = q.concentration1, q.concentration0
-    gap = in_chunks(mean_log_power_gap, 1 / p.concentration1, p.concentration0)
+    gap = in_chunks(mean_log_power_gap, 1 / p.concentration1, p.concentration0, is_wide=True)
     mean_log_complement = gap - 1 / p.concentration0
     return log_beta(a, b) - (a - 1) * p._mean_log() - (b - 1) * mean_log_complement - p._entropy()
 

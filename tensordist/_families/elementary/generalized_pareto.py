@@ -149,7 +149,9 @@ def _generalized_pareto_generalized_pareto(p: GeneralizedPareto, q: GeneralizedP
         torch.where(diverges, safe, x) for x, safe in ((shift, 0.0), (offset, 1.0), (slope, 1.0))
     )
     decay = torch.where(bounded, 1.0, 1 - p.concentration)
-    integral = in_chunks(damped_reciprocal_integral, decay, offset, slope, magnitude(p.concentration))
+    integral = in_chunks(
+        damped_reciprocal_integral, decay, offset, slope, magnitude(p.concentration), is_wide=True
+    )
     hazard = log1p_over(q.concentration, shift / q.scale) + integral
     finite = precise_log_ratio(q.scale, p.scale) + (1 + q.concentration) * hazard - (1 + p.concentration)
     return finite.masked_fill(diverges, math.inf)

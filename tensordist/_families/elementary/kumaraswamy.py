@@ -99,7 +99,7 @@ class Kumaraswamy(TransformedInTorch):
 @register_kl(Kumaraswamy, Kumaraswamy)
 @in_float64
 def _kumaraswamy_kumaraswamy(p: Kumaraswamy, q: Kumaraswamy) -> Tensor:
-    gap = in_chunks(mean_log_power_gap, q.concentration1 / p.concentration1, p.concentration0)
+    gap = in_chunks(mean_log_power_gap, q.concentration1 / p.concentration1, p.concentration0, is_wide=True)
     return (
         expm1mx(precise_log_ratio(q.concentration0, p.concentration0))
         + precise_log_ratio(p.concentration1, q.concentration1)

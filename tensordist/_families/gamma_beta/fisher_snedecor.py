@@ -86,4 +86,4 @@ class FisherSnedecor(TensorDistribution):
 @register_kl(FisherSnedecor, FisherSnedecor)
 @in_float64
 def _fisher_snedecor_fisher_snedecor(p: FisherSnedecor, q: FisherSnedecor) -> Tensor:
-    return in_chunks(fisher_divergence, *torch.broadcast_tensors(*p._halves(), *q._halves()))
+    return in_chunks(fisher_divergence, *torch.broadcast_tensors(*p._halves(), *q._halves()), is_wide=True)

@@ -113,4 +113,4 @@ def _student_t_student_t(p: StudentT, q: StudentT) -> Tensor:
     scale = q.scale
     shift, log_scale_ratio = (p.loc - q.loc) / scale, (p.scale / scale).log()
     arguments = torch.broadcast_tensors(p._half_df(), q._half_df(), shift, log_scale_ratio)
-    return in_chunks(student_divergence, *arguments)
+    return in_chunks(student_divergence, *arguments, is_wide=True)
