@@ -126,18 +126,29 @@ def _sample_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
 @uses_float64
 def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """`count` indices for each row, along the last dimension."""
-    # In float32 both the running sum and the noise would round a rare class's probability to a multiple of 6e-8.
-    dtype = torch.float64
+    return _classes_at(weights, _noise_for_rows(weights, count, generator))
+
+
+def _noise_for_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
+    """It is drawn row by row, so a seed gives the same whether the rows come at once or in tiles."""
+    # In float32 both the noise and the running sum would round a rare class's probability to a multiple of 6e-8.
+    shape = (*weights.shape[:-1], count)
+    if generator is None:
+        return torch.rand(shape, dtype=torch.float64, device=weights.device)
+    return torch.rand(shape, dtype=torch.float64, device=weights.device, generator=generator)
+
+
+def _classes_at(weights: Tensor, noise: Tensor) -> Tensor:
     # In place saves a large temporary, but has no rule under vmap.
     is_large = not is_compiling() and weights.numel() > 30_000 and not is_traced()
-    totals = weights.to(dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=dtype)
+    totals = (
+        weights.to(noise.dtype, copy=True).cumsum_(-1) if is_large else weights.cumsum(-1, dtype=noise.dtype)
+    )
     total = totals.narrow(-1, -1, 1)
-    if generator is None:
-        noise = torch.rand_like(total if count == 1 else total.expand(*total.shape[:-1], count))
-    else:
-        noise = torch.rand((*total.shape[:-1], count), dtype=dtype, device=total.device, generator=generator)
     # Each level is in [0, total), and the first sum strictly above it has grown, so its weight is not zero.
-    if is_compiling() and count == 1:  # Counting fuses with what precedes it, and a search does not.
+    if (
+        is_compiling() and noise.shape[-1] == 1
+    ):  # Counting fuses with what precedes it, and a search does not.
         found = (totals <= noise * total).sum(-1, keepdim=True)
     else:
         found = torch.searchsorted(totals, (noise * total).contiguous(), right=True)
@@ -145,16 +156,18 @@ def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) 
     return found.clamp_max(weights.shape[-1] - 1)
 
 
+@uses_float64
 def _sample_block_then_class(weights: Tensor, generator: Generator | None) -> Tensor:
     """One sample per row in two steps, which spares a vocabulary its long float64 running sum."""
     classes = weights.shape[-1]
     blocks = (classes - 1) // _BLOCK
     whole, rest = weights[..., : blocks * _BLOCK], weights[..., blocks * _BLOCK :]
     block_weights = torch.cat([whole.unflatten(-1, (blocks, _BLOCK)).sum(-1), rest.sum(-1, keepdim=True)], -1)
-    start = sample_along_rows(block_weights, 1, generator) * _BLOCK
+    for_block, for_class = _noise_for_rows(weights, 2, generator).split(1, -1)
+    start = _classes_at(block_weights, for_block) * _BLOCK
     members = start + torch.arange(_BLOCK, device=weights.device)
     within = weights.gather(-1, members.clamp(max=classes - 1)).masked_fill(members >= classes, 0)
-    return (start + sample_along_rows(within, 1, generator)).squeeze(-1).clamp_max(classes - 1)
+    return (start + _classes_at(within, for_class)).squeeze(-1).clamp_max(classes - 1)
 
 
 def one_hot(index: Tensor, like: Tensor) -> Tensor:

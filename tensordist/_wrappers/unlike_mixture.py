@@ -164,11 +164,11 @@ class Mixture(MixtureBase):
         values, supports = torch.cat(lists), [member.support for member in self._members()]
         # `unique` waits for a device, and no graph knows its length. In these cases one list holds the others.
         if all(isinstance(support, type(constraints.one_hot)) for support in supports):
-            return lists[0].flip(0).to(values.dtype)
+            return lists[0].flip(0).to(values.dtype)  # type: ignore[no-any-return]
         ends = [end for support in supports for end in bounds(support)]
         are_fixed = all(map(is_integer_range, supports)) and not any(isinstance(end, Tensor) for end in ends)
         if are_fixed and len(set(ends[::2])) == 1:
-            return max(lists, key=len).to(values.dtype)
+            return max(lists, key=len).to(values.dtype)  # type: ignore[no-any-return]
         return values.unique(dim=0)  # type: ignore[no-any-return]
 
     def _entropy(self) -> Tensor:

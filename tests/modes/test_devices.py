@@ -271,7 +271,13 @@ def test_a_large_batch_takes_no_more_operations(name):
     assert operations(large) <= operations(small) + 10
 
 
-@each([case for case in ORDINARY if case.build().event_shape and not isinstance(case.build(), td.Joint)])
+@each(
+    [
+        case
+        for case in ORDINARY
+        if case.build().event_shape and isinstance(case.build().sample(), torch.Tensor)
+    ]
+)
 @with_device
 def test_tf32_changes_no_answer(case):
     x = inputs_of(case)
@@ -303,6 +309,24 @@ def test_the_common_heads_stay_on_a_device_without_float64():
         results = [(d.log_prob(d.mode), d.entropy(), td.kl_divergence(d, d.flip(0))) for d in heads]
         results += [family(x, 0.5).rsample_and_log_prob() for family in (td.Normal, td.TanhNormal)]
     assert_on_device(results)
+
+
+@pytest.mark.parametrize("like_mps", [False, True], ids=["plain", "like_mps"])
+@with_device
+def test_a_vocabulary(like_mps):
+    def uses(features, weight, index):
+        linear = td.LinearCategorical(features, weight)
+        stored = td.Categorical(logits=features @ weight.T).with_temperature(0.7)
+        found = [td.kl_divergence(linear, stored), stored.top_k(5).entropy(), stored.top_p(0.1).mode]
+        found += [y for d in (linear, stored) for y in (d.log_prob(index), d.entropy(), d.mode)]
+        assert linear.sample().device == stored.sample().device == index.device
+        return found, torch.autograd.grad(sum(y.sum() for y in found), features)
+
+    inputs = learning((torch.randn(40, 4), torch.randn(30_000, 4), torch.arange(40)))
+    there = learning(on_device(inputs))
+    with setting(like_mps=like_mps):
+        got = (just_calling if like_mps else never_waiting)(lambda: uses(*there))
+    assert_agree(got, uses(*inputs), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -125,11 +125,11 @@ def test_a_traced_module_passes_the_check_of_its_graph(case):
 
 
 def test_no_formula_relies_on_no_grad():
-    """A trace does not record it, so what it shields would get gradients there."""
+    """A trace does not record it, so what it shields would get gradients there. Indices have none."""
     folders = [Path(td.__file__).parent / name for name in ("_kernels", "_families")]
     paths = [path for folder in folders for path in folder.rglob("*.py")]
     assert paths
-    assert [path.name for path in paths if re.search(r"torch\.no_grad\(", path.read_text("utf-8"))] == []
+    assert [path.name for path in paths if re.search(r"with torch\.no_grad\(", path.read_text("utf-8"))] == []
 
 
 def test_a_traced_kl_notices_that_bounds_differ():
@@ -162,6 +162,17 @@ def test_a_search_under_a_trace_and_fake_tensors():
         torch.testing.assert_close(traced(*inputs), quantile(*inputs))
     with FakeTensorMode() as mode:
         assert quantile(*map(mode.from_tensor, inputs)).shape == (2,)
+
+
+@pytest.mark.parametrize("sample_shape", [(), (3,)])
+@pytest.mark.parametrize("size", [(40, 30_000), (3000, 500)], ids=str)
+def test_a_seed_gives_one_sample_of_a_vocabulary(size, sample_shape):
+    def sample(logits):
+        return td.Categorical(logits=logits).sample(sample_shape)
+
+    logits = torch.randn(size, dtype=torch.float64)
+    graph = make_fx(sample, tracing_mode="fake")(logits)
+    assert_same_function(lambda x: [graph(x)], lambda x: [sample(x)], Inputs(logits, [], [], []))
 
 
 def test_a_traced_index_may_turn_negative():

@@ -229,8 +229,8 @@ def test_straight_through_draws_are_one_hot_with_the_gradient_of_probs():
 @pytest.mark.parametrize("classes", [7, 2048, 2500])
 @pytest.mark.parametrize("level", [0.0, 1 - 2**-53])
 def test_the_ends_of_the_noise_draw_the_outermost_possible_classes(classes, level, monkeypatch):
-    monkeypatch.setattr(torch, "rand_like", lambda like: torch.full_like(like, level))
     mask = torch.rand(200, classes) < 0.3
+    monkeypatch.setattr(torch, "rand", lambda shape, **options: torch.full(shape, level, **options))
     mask[:, 0], mask[:, 3], mask[:, -1] = False, True, False
     d = td.Categorical(logits=torch.randn(200, classes), mask=mask)
     expected = d.icdf(float(round(level))).long()
