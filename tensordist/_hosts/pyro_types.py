@@ -42,7 +42,9 @@ def infer_shapes(family: Any, shapes: dict[str, Any]) -> tuple[Size, Size]:
                 shape, dtype=None if declaration.floating else torch.bool, device="meta"
             )
     for name, declaration in family._declared.items():
-        if declaration.kind != "parameter" and declaration.default is REQUIRED:
+        # No optional setting of torch's families changes a shape, but one of another family may.
+        may_matter = shapes.get(name) is not None and pyro_class(family) is None
+        if declaration.kind != "parameter" and (declaration.default is REQUIRED or may_matter):
             raise NotImplementedError(f"the shapes of a {family.__name__} depend on the value of {name}")
     made = family(**arguments, validate_args=False)
     return made.batch_shape, made.event_shape

@@ -34,9 +34,12 @@ def test_pyro_takes_an_adapter_for_its_own_class(case):
 def test_infer_shapes(case):
     fn = inner(case.build().to_pyro())
     shapes = {name: leaf.shape for name, leaf in fn.distribution.params.items()}
-    if any(
-        x.default is td._core.declarations.REQUIRED for x in fn.family._declared.values() if not x.is_leaf
-    ):
+    declared = fn.family._declared
+    settings = {
+        name: () for name, value in fn.distribution._static.items() if value is not declared[name].default
+    }
+    shapes |= settings
+    if settings and fn.family is not td.Multinomial:
         with pytest.raises(NotImplementedError, match="depend on the value of"):
             type(fn).infer_shapes(**shapes)
     else:
