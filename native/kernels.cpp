@@ -8,6 +8,7 @@
 #include "formulas/elementary.h"
 #include "formulas/gamma_beta.h"
 #include "formulas/normal.h"
+#include "formulas/overdispersed.h"
 #include "formulas/simplex.h"
 #include "formulas/special.h"
 #include "formulas/student_t.h"
@@ -68,6 +69,12 @@ constinit const Kernel KERNELS[] = {
     kernel<BinomialLogProb>("binomial_log_prob"),
     kernel<NegativeBinomialLogProb>("negative_binomial_log_prob"),
     kernel<ExponentialLogProb>("exponential_log_prob"),
+    kernel<GammaPoissonLogProb>("gamma_poisson_log_prob"),
+    kernel<NegativeBinomial2LogProb>("negative_binomial2_log_prob"),
+    kernel<BetaBinomialLogProb>("beta_binomial_log_prob"),
+    kernel<DirichletMultinomialLogProb>("dirichlet_multinomial_log_prob"),
+    kernel<AsymmetricLaplaceLogProb>("asymmetric_laplace_log_prob"),
+    kernel<StudentVectorLogProb>("student_vector_log_prob"),
     kernel<LaplaceLogProb>("laplace_log_prob"),
     kernel<CauchyLogProb>("cauchy_log_prob"),
     kernel<ParetoLogProb>("pareto_log_prob"),

@@ -22,6 +22,17 @@ struct LaplaceLogProb : Elementwise {
     }
 };
 
+struct AsymmetricLaplaceLogProb : Elementwise {
+    static constexpr const char* kInputs = "rrrr";
+
+    static auto evaluate(auto loc, auto scale, auto asymmetry, auto x) {
+        const auto z = (x - loc) / scale;
+        const auto inverse = 1.0 / asymmetry;
+        const auto log_height = -log(scale * (asymmetry + inverse));
+        return only_where(value(z) != 0, log_height + z * select(value(z) < 0, inverse, -asymmetry));
+    }
+};
+
 struct CauchyLogProb : Elementwise {
     static constexpr const char* kInputs = "rrr";
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formulas/tails.h"
+#include "loops/rowwise.h"
 
 namespace tensordist {
 namespace {
@@ -27,6 +28,34 @@ auto log_student_peak(const auto& half) {
     };
     return call_apart(peak, half);
 }
+
+// The standard multivariate distribution.
+struct StudentVectorLogProb : Rowwise {
+    static constexpr const char* kInputs = "rR";
+    static constexpr int kScratchTables = 1;
+
+    static auto at_distance(const Rows<double>& rows, const auto& df, const auto& square) {
+        const auto h = half_df(df);
+        const double k = 0.5 * double(rows.classes());
+        const auto peak = (h + k) * log1p(Doubles(k) / h) + (log_peak(h) - log_peak(h + k));
+        const auto log_prob = peak - k * (1 + 2 * kHalfLogTwoPi) - (h + k) * log1p(square / (2.0 * h));
+        return only_where(is_moderate(h) & is_between(square, 0, 1e30), log_prob);
+    }
+
+    static void forward(Rows<double>& rows) {
+        const Doubles* x = rows.read_table(1, 0);
+        rows.write(0, at_distance(rows, rows.read(0), rows.sum([&](Index k) { return x[k] * x[k]; })));
+    }
+
+    static void backward(Rows<double>& rows) {
+        Doubles *const x = rows.read_table(1, 0), gradient = rows.read(2);
+        const auto square = variable<1>(rows.sum([&](Index k) { return x[k] * x[k]; }));
+        const auto slopes = tangent(at_distance(rows, variable<0>(rows.read(0)), square));
+        for (Index k = 0; k < rows.steps(); ++k) x[k] = 2.0 * x[k] * slopes[1] * gradient;
+        rows.write(0, slopes[0] * gradient);
+        rows.write_table(1, x);
+    }
+};
 
 struct StudentTLogProb : Elementwise {
     static constexpr const char* kInputs = "rrrr";

@@ -6,9 +6,29 @@ from torch import Tensor
 
 from tensordist._core import fuse, fuse_sampler
 from tensordist._families.binary import Bernoulli, RelaxedBernoulli
-from tensordist._families.categorical import Categorical, Multinomial, RelaxedOneHotCategorical
-from tensordist._families.counts import Binomial, Geometric, NegativeBinomial, Poisson
-from tensordist._families.elementary import Cauchy, Exponential, GeneralizedPareto, Laplace, Pareto
+from tensordist._families.categorical import (
+    Categorical,
+    DirichletMultinomial,
+    Multinomial,
+    RelaxedOneHotCategorical,
+)
+from tensordist._families.counts import (
+    BetaBinomial,
+    Binomial,
+    GammaPoisson,
+    Geometric,
+    NegativeBinomial,
+    NegativeBinomial2,
+    Poisson,
+)
+from tensordist._families.elementary import (
+    AsymmetricLaplace,
+    Cauchy,
+    Exponential,
+    GeneralizedPareto,
+    Laplace,
+    Pareto,
+)
 from tensordist._families.gamma_beta import Beta, Chi2, Dirichlet, FisherSnedecor, Gamma, StudentT
 from tensordist._families.gaussian import Normal, TanhNormal
 from tensordist._kernels.tanh_normal import tanh_normal_sample_and_log_prob
@@ -44,3 +64,8 @@ fuse(RelaxedOneHotCategorical, "relaxed_one_hot", "log_prob", takes=("temperatur
 fuse(Poisson, "poisson", "log_prob", "tail", "icdf", "entropy")
 fuse(Binomial, "binomial", "log_prob", "tail", "icdf", "entropy")
 fuse(NegativeBinomial, "negative_binomial", "log_prob", "tail", "icdf", "entropy")
+fuse(GammaPoisson, "gamma_poisson", "log_prob")
+fuse(NegativeBinomial2, "negative_binomial2", "log_prob")
+fuse(BetaBinomial, "beta_binomial", "log_prob")
+fuse(DirichletMultinomial, "dirichlet_multinomial", "log_prob")
+fuse(AsymmetricLaplace, "asymmetric_laplace", "log_prob")

@@ -15,6 +15,7 @@ from tensordist._kernels.gamma_forms import (
     log_peak,
     log_student_peak,
 )
+from tensordist._kernels.native import native
 from tensordist._kernels.precision import uses_float64
 
 _LARGEST = torch.finfo(torch.float64).max
@@ -100,6 +101,7 @@ def log_student_vector_peak(half_df: Tensor, half_size: float) -> Tensor:
     return growth + (own - whole) - half_size * (1 + 2 * HALF_LOG_TWO_PI)
 
 
+@native
 def student_vector_log_prob(df: Tensor, value: Tensor) -> Tensor:
     """That at any vector. One that is far out is scaled down before it is squared."""
     df, half_size = df.clamp_max(LARGEST_DF), value.shape[-1] / 2

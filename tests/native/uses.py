@@ -9,6 +9,7 @@ import torch
 import tensordist as td
 from tensordist import special
 from tensordist._kernels.categorical import categorical_divergence, categorical_entropy, categorical_log_prob
+from tensordist._kernels.gamma_log_probs import student_vector_log_prob
 from tensordist._kernels.gamma_sampler import dirichlet_shares
 
 
@@ -156,6 +157,42 @@ USES = [
     ),
     method("exponential_log_prob", td.Exponential, "log_prob", SCALE, rate=SCALE),
     method("laplace_log_prob", td.Laplace, "log_prob", REAL, loc=REAL, scale=SCALE),
+    method(
+        "asymmetric_laplace_log_prob",
+        td.AsymmetricLaplace,
+        "log_prob",
+        REAL,
+        loc=REAL,
+        scale=SCALE,
+        asymmetry=SCALE,
+    ),
+    method("gamma_poisson_log_prob", td.GammaPoisson, "log_prob", COUNT, concentration=SHAPE, rate=SCALE),
+    method(
+        "negative_binomial2_log_prob",
+        td.NegativeBinomial2,
+        "log_prob",
+        COUNT,
+        mean=SHAPE,
+        concentration=SHAPE,
+    ),
+    method(
+        "beta_binomial_log_prob",
+        td.BetaBinomial,
+        "log_prob",
+        COUNT,
+        concentration1=SHAPE,
+        concentration0=SHAPE,
+        total_count=TRIALS,
+    ),
+    method(
+        "dirichlet_multinomial_log_prob",
+        td.DirichletMultinomial,
+        "log_prob",
+        replace(COUNT, is_table=True),
+        concentration=WEIGHTS,
+        total_count=whole(10**5, 10**6),
+    ),
+    function("student_vector_log_prob", student_vector_log_prob, SHAPE, LOGITS),
     method("cauchy_log_prob", td.Cauchy, "log_prob", REAL, loc=REAL, scale=SCALE),
     method("pareto_log_prob", td.Pareto, "log_prob", between(4, 90), scale=SCALE, alpha=SCALE),
     *(
