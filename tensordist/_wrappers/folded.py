@@ -59,12 +59,12 @@ class Folded(UnivariateWrapper):
         return log_mass_between(base, before, value), above.masked_fill(value < 0, 0)
 
     def _knots(self) -> Tensor:
-        knots = self.base._knots().abs()
-        for end in ends(
-            self.base
-        ):  # The density may jump there, so a knot that lands on one must move with it.
-            knots = torch.where(knots == end.abs(), end.abs(), knots)
-        return torch.cat([knots, ends(self)[0].expand(1, *self._full_shape)])
+        knots = torch.cat([self.base._knots().abs(), ends(self)[0].expand(1, *self._full_shape)])
+        # Folding lays knots on each other. They move as the last does, since ends, with their jumps, come last.
+        plain = knots.detach()
+        is_tied = torch.isclose(plain[:, None], plain, rtol=1e-12, atol=0)
+        last = knots.gather(0, len(knots) - 1 - is_tied.flip(1).byte().argmax(1))
+        return plain + (last - last.detach()).nan_to_num(0.0)
 
     def _quadrature(self) -> tuple[Tensor, Tensor]:
         if self.base.support.is_discrete:
