@@ -43,4 +43,4 @@ def inverse_gaussian_log_tail(loc: Tensor, concentration: Tensor, value: Tensor,
     start = torch.where(is_above, 0.0, excess)
     below = (_mills_ratio(-start) + _mills_ratio(start + 2 * root)).log()
     log_tail = log_height + torch.where(is_above, above, below)
-    return torch.where(is_above == upper, log_tail, log1mexp(log_tail))
+    return torch.where(is_above if upper else ~is_above, log_tail, log1mexp(log_tail))

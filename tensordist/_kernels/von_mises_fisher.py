@@ -9,10 +9,11 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 
-from containers import needs_gradient
+from containers import is_recorded, needs_gradient
 from tensordist._kernels.knot_rules import smooth_rule
 from tensordist._kernels.mixing import following_root, log_sum_exp
 from tensordist._kernels.noise import uniform_noise
+from tensordist._kernels.operators import define_elementwise, random_token
 from tensordist._kernels.row_chunks import in_row_chunks, may_occur
 from tensordist._kernels.von_mises import energy
 
@@ -72,8 +73,20 @@ def angle_moments(concentration: Tensor, size: int) -> Tensor:
 
 
 def _sample_angle(kappa: Tensor, size: int, shape: Size, generator: Generator | None) -> Tensor:
-    """By Wood's (1994) rejection, in tan(θ / 2)**2, where his form needs a cosine that rounds to 1."""
     half = torch.full_like(kappa, (size - 1) / 2)
+    if generator is None and is_recorded():  # Unrolled, the loop would take other numbers from the generator.
+        arguments = random_token(kappa), half.expand(shape), kappa.expand(shape)
+        return torch.ops.tensordist.von_mises_fisher(*arguments)  # type: ignore[no-any-return]
+    return _by_rejection(half, kappa, shape, generator)
+
+
+define_elementwise(
+    "von_mises_fisher", lambda _, half, kappa: _by_rejection(half, kappa, kappa.shape, None), random=True
+)
+
+
+def _by_rejection(half: Tensor, kappa: Tensor, shape: Size, generator: Generator | None) -> Tensor:
+    """By Wood's (1994) rejection, in tan(θ / 2)**2, where his form needs a cosine that rounds to 1."""
     bend = half / (kappa + kappa.hypot(half))
 
     square, is_open = kappa.new_zeros(shape), kappa.new_ones(shape, dtype=torch.bool)
@@ -82,7 +95,7 @@ def _sample_angle(kappa: Tensor, size: int, shape: Size, generator: Generator | 
             break
         above, below = torch._standard_gamma(half.expand(2, count, *shape), generator).unbind()
         level = (above + below) * (1 + bend) / (2 * (below + bend * above))
-        fits = uniform_noise(kappa, level.shape, generator).log() <= (size - 1) * (level.log() + 1 - level)
+        fits = uniform_noise(kappa, level.shape, generator).log() <= 2 * half * (level.log() + 1 - level)
         first = (bend * above / below).masked_fill(~fits | (fits.cumsum(0) > 1), 0).sum(0)
         square, is_open = torch.where(is_open, first, square), is_open & ~fits.any(0)
     return 2 * square.sqrt().atan()

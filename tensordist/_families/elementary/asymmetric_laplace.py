@@ -46,7 +46,7 @@ class AsymmetricLaplace(InverseCDFSampled):
         is_left = offset < 0
         fall = offset / torch.where(is_left, self.left_scale, -self.right_scale)
         log_outer = logsigmoid(torch.where(is_left, log_odds, -log_odds)) + fall
-        return torch.where(is_left != upper, log_outer, log1mexp(log_outer))
+        return torch.where(~is_left if upper else is_left, log_outer, log1mexp(log_outer))
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
         log_odds = 2 * self.asymmetry.log()

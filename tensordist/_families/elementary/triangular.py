@@ -65,7 +65,7 @@ class Triangular(InverseCDFSampled):
             is_small, inner.log(), torch.log1p(-log_outer.masked_fill(is_small, -1).exp())
         )
         log_outer = torch.where(is_small, torch.log1p(-inner.clamp(max=0.75)), log_outer)
-        return torch.where(is_left != upper, log_outer, log_inner)
+        return torch.where(~is_left if upper else is_left, log_outer, log_inner)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
         is_left = logit < ((self.peak - self.low) / (self.high - self.peak)).detach().log()
