@@ -65,7 +65,9 @@ def test_round_numbers(case):
     """Formulas change regime, and `abs` and `clamp` have their kinks, at 0, 1 and the median."""
     d = unvalidated(rows_of(case.build())[0].d).clone()
     for name in ROUND.keys() & d._data.keys():
-        d._data[name] = torch.full_like(d._data[name], ROUND[name])
+        value, constraint = torch.full_like(d._data[name], ROUND[name]), d.arg_constraints.get(name)
+        if constraint is None or constraint.check(value).all():
+            d._data[name] = value
     row = Subject(d, 1000, seed=0)
     calls = roomy_calls(row)
     if "icdf" in calls and answer(d, "median") is not None:

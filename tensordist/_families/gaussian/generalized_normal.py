@@ -41,11 +41,12 @@ class GeneralizedNormal(Symmetric):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         distance = magnitude(value - self.loc) / self.scale
-        # The power has no derivative at a cusp, and none that is finite where it overflows.
-        is_cusp = (distance == 0) & (self.power < 2)
+        # The power has no finite derivatives at the centre, where only a square bends, or where it overflows.
+        is_centre = distance == 0
         overflows = (self.power * distance.log()).detach() > largest_exponent(value.dtype)
-        fall = distance.masked_fill(is_cusp | overflows, 1) ** self.power
-        fall = fall.masked_fill(is_cusp, 0).masked_fill(overflows, math.inf)
+        fall = distance.masked_fill(is_centre | overflows, 1) ** self.power
+        at_centre = torch.where(is_centre & (self.power == 2), distance, 0.0).square()
+        fall = torch.where(is_centre, at_centre, fall).masked_fill(overflows, math.inf)
         return -fall - self._log_half_width() - (2 * self.scale).log()
 
     @in_float64

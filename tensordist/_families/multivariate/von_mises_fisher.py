@@ -50,8 +50,9 @@ class VonMisesFisher(TensorDistribution):
     @in_float64
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         loc, size = _unit(self.loc), self.loc.shape[-1]
-        angle = sample_angle(self.concentration, size, shape, generator).unsqueeze(-1)
         across = _unit(self._normal((*shape, size - 1), generator))
+        # Last, since how much noise a rejection uses depends on whether it may stop early.
+        angle = sample_angle(self.concentration, size, shape, generator).unsqueeze(-1)
         # A reflection takes the farther end of the first axis to loc, so that its gradient stays bounded.
         sign = torch.ones_like(loc[..., :1]).copysign(loc[..., :1].detach())
         points = torch.cat((-sign * angle.cos(), angle.sin() * across), -1)
