@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import tensordist as td
+from tensordist._core.shared import Shared
 
 
 class Phase(enum.Enum):
@@ -69,6 +70,8 @@ def assert_same(got, expected):
         assert_same(got._data, expected._data)
         assert_same(got._static, expected._static)
         assert_same(got._extra_state(), expected._extra_state())
+    elif isinstance(expected, Shared) and isinstance(expected.value, torch.Tensor):
+        assert_same(got.value, expected.value)
     elif isinstance(expected, dict):
         assert_same(list(got.items()), list(expected.items()))
     elif isinstance(expected, (list, tuple)):
