@@ -46,7 +46,7 @@ def _digit_by_digit(holds: Callable[[Tensor], Tensor], low: Tensor, high: Tensor
     """The search in a fixed number of steps. Each tries every value of the rank's next few bits at once."""
     info, width = torch.iinfo(low.dtype), 2
     if not is_traced():  # A small batch leaves room for wider digits.
-        width = next((bits for bits in (8, 4, 2) if low.numel() << bits <= chunk_size(low.device)), 1)
+        width = next((bits for bits in (4, 2) if low.numel() << bits <= chunk_size(low.device)), 1)
     digits = torch.arange(2**width - 1, dtype=low.dtype, device=low.device).view(-1, *(1,) * low.ndim)
     found = torch.full_like(low, info.min)
     for shift in range(info.bits - width, -1, -width):

@@ -54,6 +54,13 @@ def worker():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def stop_the_worker():
+    yield
+    worker().shutdown(wait=False)
+    worker.cache_clear()
+
+
 def with_device(test):
     BODIES[test.__name__] = test
 
@@ -228,7 +235,7 @@ def test_cpu_scalars_in_other_places():
         td.Normal(there, 1.0).log_prob(x)
 
 
-@pytest.mark.parametrize("rows", [1, 600, 9000])
+@pytest.mark.parametrize("rows", [1, 9000, 40_000])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @with_device
 def test_the_search_that_never_waits_finds_the_same_float(rows, dtype):
