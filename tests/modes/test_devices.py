@@ -57,7 +57,7 @@ def worker():
 @pytest.fixture(scope="module", autouse=True)
 def stop_the_worker():
     yield
-    worker().shutdown(wait=False)
+    worker().shutdown()
     worker.cache_clear()
 
 
