@@ -4,7 +4,7 @@ from kl_registry import kl_divergence, register_kl
 from tensordist._core.broadcast_matrices import once_per_matrix
 from tensordist._core.components import component
 from tensordist._core.constraints import Rankings, integer, ordered_vector, sphere
-from tensordist._core.declarations import Parameter, parameter, setting
+from tensordist._core.declarations import Parameter, TensorLike, parameter, setting
 from tensordist._core.distribution import TensorDistribution
 from tensordist._core.dtype_keyword import takes_dtype
 from tensordist._core.evaluation import call_sampler, log_prob_outside, sum_last, summary
@@ -20,6 +20,7 @@ __all__ = [
     "Parameter",
     "Rankings",
     "TensorDistribution",
+    "TensorLike",
     "bounds",
     "call_sampler",
     "component",

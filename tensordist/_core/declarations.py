@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
@@ -15,10 +16,11 @@ from tensordist._kernels.checks import interval_of
 from tensordist._kernels.precision import working_dtype
 
 REQUIRED: Any = inspect.Parameter.empty
+TensorLike: TypeAlias = "Tensor | float | NDArray[Any] | Sequence[TensorLike]"
 
 
 class Parameter:
-    """The annotation of a declared parameter: it reads as a tensor, and takes tensors and numbers."""
+    """The annotation of a declared parameter: it reads as a tensor, and takes numbers, lists and arrays too."""
 
     if TYPE_CHECKING:
 
@@ -27,7 +29,7 @@ class Parameter:
         @overload
         def __get__(self, instance: object, owner: type) -> Tensor: ...
         def __get__(self, instance: object, owner: type) -> Any: ...
-        def __set__(self, instance: object, value: Tensor | float | None) -> None: ...
+        def __set__(self, instance: object, value: TensorLike | None) -> None: ...
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
@@ -35,6 +36,7 @@ class Categorical(Tempered):
 
     probs: Parameter = probs_parameter()
     logits: Parameter = logits_parameter()
+    _: KW_ONLY
     mask: Parameter = mask_parameter(overridable=True)
     unimix: Parameter = unimix_parameter(overridable=True)
     softmax_temperature: Parameter = temperature_parameter()

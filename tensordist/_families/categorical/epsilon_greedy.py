@@ -1,3 +1,5 @@
+from dataclasses import KW_ONLY
+
 import torch
 from torch import Tensor
 from torch.distributions import constraints
@@ -20,6 +22,7 @@ class EpsilonGreedy(OrderedClasses):
 
     values: Parameter = parameter(constraints.real_vector, 1)
     epsilon: Parameter = parameter(constraints.unit_interval, trained=False)
+    _: KW_ONLY
     mask: Parameter = mask_parameter()
 
     @property

@@ -1,6 +1,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
@@ -39,6 +40,7 @@ class MultiCategorical(CategoricalBase):
 
     logits: Parameter = parameter(constraints.real_vector, 1, computed=True)
     sizes: Sequence[int] = setting(convert=_as_sizes)
+    _: KW_ONLY
     mask: Parameter = mask_parameter()
     unimix: Parameter = unimix_parameter()
     _log_prob_covers_outside = _takes_indices = True

@@ -1,4 +1,5 @@
 import math
+from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ class OneHotCategorical(CategoricalBase):
 
     probs: Parameter = probs_parameter()
     logits: Parameter = logits_parameter()
+    _: KW_ONLY
     mask: Parameter = mask_parameter(overridable=True)
     unimix: Parameter = unimix_parameter(overridable=True)
     _support = constraints.one_hot

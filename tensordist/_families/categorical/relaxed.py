@@ -7,7 +7,15 @@ from torch.distributions import Distribution, ExpTransform, Transform, constrain
 from typing_extensions import Self
 
 from containers import needs_gradient, unbroadcast
-from tensordist._core import Parameter, log_prob_outside, parameter, register_kl, satisfies, validate_args_of
+from tensordist._core import (
+    Parameter,
+    TensorLike,
+    log_prob_outside,
+    parameter,
+    register_kl,
+    satisfies,
+    validate_args_of,
+)
 from tensordist._core.support import NEAR_MISS
 from tensordist._families.categorical._base import (
     CategoricalBase,
@@ -40,9 +48,9 @@ class _Concrete(CategoricalBase):
 
     def __init__(
         self,
-        temperature: Tensor | float,
-        probs: Tensor | None = None,
-        logits: Tensor | None = None,
+        temperature: TensorLike,
+        probs: "TensorLike | None" = None,
+        logits: "TensorLike | None" = None,
         validate_args: bool | None = None,
         **options: Any,
     ) -> None:

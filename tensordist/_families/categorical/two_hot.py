@@ -1,4 +1,5 @@
 import math
+from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
@@ -57,6 +58,7 @@ class TwoHot(OrderedClasses):
         trained=False,
         pad=lambda d: torch.linspace(-1, 1, d.param_shape[-1]),
     )
+    _: KW_ONLY
     probs: Parameter = probs_parameter(kw_only=True)
     low: float = setting(default=_LOW, kw_only=True)
     high: float = setting(default=_HIGH, kw_only=True)

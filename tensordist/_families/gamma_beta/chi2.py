@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from tensordist._core import Parameter, parameter
+from tensordist._core import Parameter, TensorLike, parameter
 from tensordist._core.declarations import Declaration
 from tensordist._families.gamma_beta.gamma import Gamma
 
@@ -21,7 +21,7 @@ class Chi2(Gamma):
 
     if TYPE_CHECKING:
 
-        def __init__(self, df: Tensor | float, validate_args: bool | None = None, **options: Any) -> None: ...
+        def __init__(self, df: TensorLike, validate_args: bool | None = None, **options: Any) -> None: ...
     else:
 
         @property

@@ -7,7 +7,15 @@ from torch.distributions import Distribution, constraints
 from torch.nn.functional import pad
 from typing_extensions import Self
 
-from tensordist._core import Parameter, TensorDistribution, parameter, register_kl, setting, validate_args_of
+from tensordist._core import (
+    Parameter,
+    TensorDistribution,
+    TensorLike,
+    parameter,
+    register_kl,
+    setting,
+    validate_args_of,
+)
 from tensordist._core.support import NEAR_MISS
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO, safe_sqrt
@@ -43,7 +51,7 @@ class LKJCholesky(TensorDistribution):
     _log_prob_covers_outside = True
 
     def __init__(
-        self, dim: int, concentration: Tensor | float = 1.0, validate_args: bool | None = None, **options: Any
+        self, dim: int, concentration: TensorLike = 1.0, validate_args: bool | None = None, **options: Any
     ) -> None:
         if not hasattr(dim, "__index__") or dim < 2:
             raise ValueError(f"LKJCholesky: dim must be an integer of at least 2, got {dim!r}")

@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid, pad
 
 from containers import as_device
 from kl_registry import kl_divergence, register_kl
-from tensordist._core import Parameter, TensorDistribution, parameter
+from tensordist._core import Parameter, TensorDistribution, TensorLike, parameter
 from tensordist._core.broadcasting import assemble
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.logit_normal import mean_log_sigmoids, sigmoid_moments, tilted_peak
@@ -33,7 +33,7 @@ class LogisticNormal(TensorDistribution):
     _is_location_scale = False
 
     def __init__(
-        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None, **options: Any
+        self, loc: TensorLike, scale: TensorLike, validate_args: bool | None = None, **options: Any
     ) -> None:
         # As in torch, the two broadcast along the vector too, and two numbers make a vector of one.
         given: dict[str, Any] = {"loc": loc, "scale": scale}
