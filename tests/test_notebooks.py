@@ -1,26 +1,20 @@
 """Each notebook runs from top to bottom in a fresh kernel, where it asserts its own claims."""
 
-import functools
-import os
 import re
-from pathlib import Path
 
 import pytest
 
 from tensordist.testing import to_scipy
 from tests.cases import ORDINARY
 
-nbclient = pytest.importorskip("nbclient")
+pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 
-ROOT = Path(__file__).parent.parent
-NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
+from docs.site import ROOT, notebooks  # noqa: E402
+from docs.site.notebooks import NAMES as NOTEBOOKS  # noqa: E402
+from docs.site.notebooks import read  # noqa: E402
+
 IMPORT = re.compile(r"^(?:import|from) ([\w.]+)", re.MULTILINE)
-
-
-@functools.cache
-def read(name):
-    return nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
 
 
 def code_of(name):
@@ -38,13 +32,10 @@ def families_in_scipy():
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_notebook_runs_and_draws(name, tmp_path):
+def test_a_notebook_runs_and_draws(name):
     for module in ("ipykernel", *IMPORT.findall(code_of(name))):
         pytest.importorskip(module.partition(".")[0])
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "IPYTHONDIR": str(tmp_path)}
-    environment.pop("MPLBACKEND", None)
-    client = nbclient.NotebookClient(nbformat.from_dict(read(name)), timeout=600, startup_timeout=300)
-    notebook = client.execute(cwd=tmp_path, env=environment)
+    notebook = notebooks.execute(name)
 
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in data for data in shown) >= 3
@@ -53,7 +44,10 @@ def test_a_notebook_runs_and_draws(name, tmp_path):
     if name == "scipy_parity":
         (table,) = [data["text/markdown"] for data in shown if "text/markdown" in data]
         listed = set(re.findall(r"^\| ([A-Z]\w+) \|", table, re.MULTILINE))
-        assert listed == set(families_in_scipy()) - {"Independent"}  # A wrapper has its base's twin.
+        assert listed == set(families_in_scipy()) - {
+            "Independent",
+            "Masked",
+        }  # A wrapper has its base's twin.
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -68,3 +62,15 @@ def test_a_notebook_is_stored_bare_and_keeps_to_the_public_names(name):
 def test_the_manual_lists_every_notebook():
     page = (ROOT / "docs" / "notebooks.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"\(\.\./notebooks/(\w+)\.ipynb\)", page)) == NOTEBOOKS
+
+
+def test_the_site_runs_a_notebook_again_only_if_something_changed(tmp_path, monkeypatch):
+    kept = read("tour")
+    kept.metadata["fingerprint"] = notebooks.fingerprint("tour")
+    nbformat.write(kept, tmp_path / "tour.ipynb")
+    monkeypatch.setattr(notebooks, "EXECUTED", tmp_path)
+    monkeypatch.setattr(notebooks, "execute", lambda name: "ran")
+    assert notebooks.with_outputs("tour") == kept
+    assert notebooks.with_outputs("tails") == "ran"
+    monkeypatch.setattr(notebooks, "PACKAGES", ("tensordist",))
+    assert notebooks.with_outputs("tour") == "ran"
