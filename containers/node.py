@@ -24,10 +24,21 @@ NO_STATIC: dict[str, Any] = {}
 
 
 class Node:
-    __slots__ = ("__weakref__", "_data", "_device", "_holders", "_last_write", "_links", "_shape", "_static")
+    __slots__ = (
+        "__weakref__",
+        "_data",
+        "_device",
+        "_holders",
+        "_is_untracked_view",
+        "_last_write",
+        "_links",
+        "_shape",
+        "_static",
+    )
 
     _data: dict[str, Any]
     _shape: Size
+    _is_untracked_view: bool  # Set only in compiled code, which keeps no links.
     _device: torch.device | None  # The device that was asked for, if one was.
     _holders: Any  # Unset, or the nodes above it that may have aliases of its leaves.
     _last_write: Any  # Unset, None or a `LastWrite`.
@@ -113,7 +124,9 @@ class Node:
     def _view(self, fn: TensorFn, shape: Size, ndim: int) -> Self:
         """Rearrange rows by a function that gives a view of any tensor, and repeats no row."""
         if is_compiling():
-            return self._move(fn, shape, ndim)
+            view = self._move(fn, shape, ndim)
+            view._is_untracked_view = True
+            return view
         LOCK.acquire()  # `with` takes twice as long.
         try:
             view = self._move(fn, shape, ndim)

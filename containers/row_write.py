@@ -70,7 +70,7 @@ def write_rows(target: Any, index: Any, value: Any) -> None:
         write = RowWrite(rows, source, is_traced=True)
         target._plan_write(write, source, ())
         aliases = note_aliases(target._nodes())
-        write.prepare_traced()
+        write.prepare_traced(getattr(target, "_is_untracked_view", False))
         restore_aliases(aliases)
         return rows.assign(*write.tensors())
     last = getattr(target, "_last_write", None)
@@ -238,8 +238,14 @@ class RowWrite:
         for _, store, _ in self._objects:
             store()
 
-    def prepare_traced(self) -> None:
+    def prepare_traced(self, is_view: bool) -> None:
         """With no addresses to compare, any value may be a view of a leaf, and views cannot be found."""
+        for owner, key, leaf, _, path in self._tensors if is_view else ():
+            if is_broadcast(leaf) or key not in owner._data:
+                raise MismatchError(
+                    f"{describe((*path, key))} is stored once, so compiled code cannot write to it through a view; "
+                    "index once, as in c[0, 1] = x, or clone the container first"
+                )
         self.rows.copy_tensors(lambda part: True)
         for position, (owner, key, leaf, value, path) in enumerate(self._tensors):
             if is_broadcast(leaf) or key not in owner._data:

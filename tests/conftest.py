@@ -1,7 +1,24 @@
 import re
+import zlib
 
 import pytest
 import torch
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run the slow crossings on all their cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A slow crossing meets a fixed share of the table, which is another share for each of them."""
+
+    def is_kept(item):
+        mark = item.get_closest_marker("thinned")
+        return mark is None or zlib.crc32(item.name.encode()) // 256 % mark.args[0] == 0
+
+    if not config.getoption("--every-case"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
+        items[:] = filter(is_kept, items)
 
 
 @pytest.fixture(autouse=True)

@@ -192,3 +192,16 @@ def test_export(strict):
     assert got.shape == (5,)
     torch.testing.assert_close(got["score"], want["score"])
     torch.testing.assert_close(got["policy"].log_prob(batch["action"]), want["score"])
+
+
+def test_a_compiled_write_through_a_view_is_whole_or_refused():
+    def write(d, row):
+        d[:2][0] = row
+
+    d, row = td.Normal(torch.zeros(3), 1.0), td.Normal(5.0, 9.0)
+    dense = d.clone()
+    with pytest.raises(Exception, match="stored once"):
+        torch.compile(write, backend="eager", fullgraph=True)(d, row)
+    assert not d.loc.any()
+    torch.compile(write, backend="eager", fullgraph=True)(dense, row)
+    assert (dense.loc[0], dense.scale[0]) == (5, 9)

@@ -37,13 +37,14 @@ struct NegativeBinomial2LogProb : GammaPoissonLogProb {
 };
 
 // These are negative binomial counts given their sum, at any odds. At these, no large terms cancel.
+// With no trials the odds are 0, and the result is left to torch.
 struct BetaBinomialLogProb : Elementwise {
     static constexpr const char* kInputs = "rrrr";
     static constexpr unsigned kDifferentiable = 0b0011;
     static constexpr int kNanoseconds = 70;
 
     static auto evaluate(auto a, auto b, Doubles total, Doubles count) {
-        const auto outcomes = outcomes_of_odds(total + 0.5, value(a + b));
+        const auto outcomes = outcomes_of_odds(total, value(a + b));
         return log_wait(count, a, outcomes) + log_wait(total - count, b, outcomes) -
                log_wait(total, a + b, outcomes);
     }
@@ -63,7 +64,7 @@ struct DirichletMultinomialLogProb : Rowwise {
               counts(rows.read_table(2, 0)),
               whole(rows.sum([&](Index k) { return a[k]; })),
               total(rows.sum([&](Index k) { return counts[k]; })),
-              outcomes(outcomes_of_odds(total + 0.5, whole)) {}
+              outcomes(outcomes_of_odds(total, whole)) {}
     };
 
     static void forward(Rows<double>& rows) {

@@ -30,13 +30,13 @@ def _log_waits(concentration: Tensor, count: Tensor, whole: Tensor, total: Tenso
 def beta_binomial_log_prob(a: Tensor, b: Tensor, total: Tensor, count: Tensor) -> Tensor:
     whole = a + b
     parts = _log_waits(a, count, whole, total) + _log_waits(b, total - count, whole, total)
-    return parts - _log_waits(whole, total, whole, total)
+    return (parts - _log_waits(whole, total, whole, total)) * (total != 0)  # Exactly 0 with no trials.
 
 
 def dirichlet_multinomial_log_prob(concentration: Tensor, counts: Tensor) -> Tensor:
     whole, total = concentration.sum(-1, keepdim=True), counts.sum(-1, keepdim=True)
     parts = _log_waits(concentration, counts, whole, total).sum(-1)
-    return parts - _log_waits(whole, total, whole, total).squeeze(-1)
+    return (parts - _log_waits(whole, total, whole, total).squeeze(-1)) * (total.squeeze(-1) != 0)
 
 
 def _rule(a: Tensor, b: Tensor, total: Tensor, first: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:

@@ -41,6 +41,7 @@ def require_all_derivatives(functions):
     require_second_derivatives(functions)
 
 
+@pytest.mark.thinned(3)
 @each(ONE_EACH)
 def test_nested_transforms(case):
     row = rows_of(case.build())[-1]
@@ -96,6 +97,7 @@ def has_cdf(case):
     return not d.event_shape and isinstance(x := d.sample(), torch.Tensor) and answer(d, "cdf", x) is not None
 
 
+@pytest.mark.thinned(3)
 @each([case for case in ONE_EACH if has_cdf(case)])
 def test_derived_methods(case):
     row = rows_of(case.build())[-1]
@@ -129,6 +131,7 @@ def test_kl(types):
             require_all_derivatives({"the KL": (divergence, start)})
 
 
+@pytest.mark.thinned(4)
 @each(ONE_EACH)
 def test_past_the_chunk_boundary(case):
     """Values and gradients are those of one row, and the backward pass keeps no table of nodes."""

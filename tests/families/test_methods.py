@@ -70,7 +70,7 @@ def test_crps_is_the_integral_of_scipys_tails(case):
     d, theirs = rows(case)[1], references(case)[1]
     value, (lower, upper) = d.icdf(0.7).item(), theirs.support()
     if d.support.is_discrete:
-        counts = np.arange(theirs.isf(1e-12) + 1)
+        counts = np.arange(lower, theirs.isf(1e-12) + 1)
         want = np.where(counts < value, theirs.cdf(counts), theirs.sf(counts)) ** 2
     else:
         cuts = [lower, theirs.median(), value, upper]
@@ -198,6 +198,7 @@ def finite_gradients(got, learned):
     return all(grad.isfinite().all() for grad in torch.autograd.grad(got, learned, materialize_grads=True))
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize(("table", "index"), WITH_TAILS)
 def test_log_levels_against_mpmath(table, index):
     faults = []
@@ -231,6 +232,7 @@ def test_log_levels_against_mpmath(table, index):
     assert not faults, "\n".join([str(table.rows[index]), *faults])
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize(("table", "index"), WITH_TAILS)
 def test_masses_and_hazards_against_mpmath(table, index):
     row, faults = table.rows[index], []

@@ -56,5 +56,5 @@ def test_float64_arises_only_under_the_decorators(case, monkeypatch):
 @pytest.mark.parametrize("name", td.special.__all__)
 def test_special_functions_are_under_the_decorators(name):
     with NoFloat64():
-        shapes = (2.0, 3.0) if "beta" in name else (2.0,)
+        shapes = (2.0, 3.0) if "beta" in name else (2.0,) if "gamma" in name else ()
         assert getattr(td.special, name)(*shapes, torch.tensor(0.25)).dtype is torch.float32

@@ -1,5 +1,6 @@
 """Every family under torch.compile and vmap, and with no value read on the host."""
 
+import pytest
 import torch
 from torch.utils import _pytree
 
@@ -10,6 +11,7 @@ from tests.families.crossing import each, tensors_of
 from tests.modes.questions import ONE_EACH, rebuilt
 
 
+@pytest.mark.thinned(4)
 @each(ONE_EACH)
 def test_compile(case):
     torch.compiler.reset()

@@ -124,6 +124,7 @@ def test_the_simulation_is_strict():
             lacking()
 
 
+@pytest.mark.thinned(6)
 @each(ORDINARY)
 @with_device
 def test_the_answers_of_the_cpu_with_no_wait(case):
@@ -131,6 +132,7 @@ def test_the_answers_of_the_cpu_with_no_wait(case):
     assert_answers_of_the_cpu(x, answerable(x) if case in ONE_EACH else answerable(x, HOT), never_waiting)
 
 
+@pytest.mark.thinned(6)
 @each(ONE_EACH)
 @with_device
 def test_a_single_row_with_no_wait(case):
@@ -149,6 +151,7 @@ def test_derived_methods(case, like_mps):
         assert_answers_of_the_cpu(x, answerable(x, DERIVED), just_calling if like_mps else never_waiting)
 
 
+@pytest.mark.thinned(6)
 @each(ONE_EACH)
 @with_device
 def test_without_float64(case):
@@ -158,6 +161,7 @@ def test_without_float64(case):
         assert_answers_of_the_cpu(x, answerable(x), just_calling)
 
 
+@pytest.mark.thinned(4)
 @pytest.mark.parametrize("like_mps", [False, True], ids=["plain", "like_mps"])
 @pytest.mark.parametrize("case", PAIRS, ids=str)
 @with_device
@@ -182,6 +186,7 @@ def test_a_divergence_between_each_two_families(like_mps):
             )
 
 
+@pytest.mark.thinned(6)
 @each(
     [
         case
@@ -278,6 +283,7 @@ def test_a_large_batch_takes_no_more_operations(name):
     assert operations(large) <= operations(small) + 10
 
 
+@pytest.mark.thinned(3)
 @each(
     [
         case

@@ -52,6 +52,7 @@ def assert_same_function(got, want, x):
     assert_agree(results(got), results(want))
 
 
+@pytest.mark.thinned(4)
 @each(ORDINARY)
 def test_jit_trace(case):
     """Traced on equal operands without gradients, and run on more rows, of unequal ones, with gradients."""
@@ -108,6 +109,7 @@ def test_a_trace_follows_the_number_of_values():
         torch.jit.trace(lambda rate: td.NegativeBinomial(3, rate).crps(2.0), torch.rand(2))
 
 
+@pytest.mark.thinned(8)
 @each(ONE_EACH)
 def test_a_traced_module_passes_the_check_of_its_graph(case):
     x = learning(inputs_of(case))
@@ -180,6 +182,7 @@ def test_a_traced_index_may_turn_negative():
     assert traced(torch.arange(3.0), torch.tensor([-1, 0])).tolist() == [2, 0]
 
 
+@pytest.mark.thinned(4)
 @each(ONE_EACH)
 def test_fake_tensors(case):
     x = inputs_of(case)

@@ -143,7 +143,7 @@ def test_beta_quantiles_invert_the_tails(upper):
 def arguments_for(name):
     shapes = [double([0.4, 7.0, 30.0]), double([2.0, 9.0, 40.0])]
     last = double([0.7, 5.0, 33.0]) if "gamma" in name and "inv" not in name else double([0.2, 0.7, 0.45])
-    return (*shapes[: 1 if "gamma" in name else 2], last)
+    return (*shapes[: 1 if "gamma" in name else 2 if "beta" in name else 0], last)
 
 
 @pytest.mark.parametrize("name", ["gammainc", "log_betaincc", "gammainccinv", "betaincinv"])
