@@ -88,7 +88,8 @@ class BatchOps(Node):
                 if taken is not None:
                     return taken
         rows = RowIndex(index, shape)
-        return (self._view if rows.is_view else self._move)(rows.read, rows.shape, len(shape))
+        is_view = rows.is_view or (is_compiling() and rows.is_basic())
+        return (self._view if is_view else self._move)(rows.read, rows.shape, len(shape))
 
     def _take(self, index: Tensor) -> Self | None:
         """Rows by `index_select`, which is faster than indexing but refuses negative positions."""
@@ -282,7 +283,10 @@ class BatchOps(Node):
     ) -> tuple[Self, ...]:
         """Views by one cut of each leaf. `step(i)` takes the i-th alone."""
         if is_compiling():
-            return tuple(self._scatter(fn, shapes, len(self._shape)))
+            pieces = self._scatter(fn, shapes, len(self._shape))
+            for piece in pieces:
+                piece._is_untracked_view = True
+            return tuple(pieces)
         with LOCK:
             pieces = self._scatter(fn, shapes, len(self._shape))
             for i, piece in enumerate(pieces):

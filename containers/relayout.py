@@ -71,7 +71,7 @@ def rows_fit(node: Any, fits: Fits, ndim: int | None = None) -> bool:
 
 def relaid(node: N, fn: TensorFn, shape: Size, fits: Fits) -> N:
     ndim = len(node._shape)
-    if not is_compiling() and is_in_order(node):
+    if is_compiling() or is_in_order(node):
         return node._view(fn, shape, ndim)
     if is_traced():
         return node._move(fn, shape, ndim)

@@ -97,6 +97,10 @@ class RowIndex:
     def copy_tensors(self, chosen: Callable[[Tensor], bool]) -> None:
         self.parts = tuple([x.clone() if isinstance(x, Tensor) and chosen(x) else x for x in self.parts])
 
+    def is_basic(self) -> bool:
+        """Whether it is made of integers and slices alone, and so gives a view."""
+        return all(part is None or part is Ellipsis or type(part) in (int, slice) for part in self.parts)
+
     def assign(self, leaves: list[Tensor], values: list[Tensor]) -> None:
         if self.is_view and not self.has_ellipsis:
             index = self.parts[0] if len(self.parts) == 1 else self.parts
