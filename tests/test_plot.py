@@ -15,6 +15,7 @@ Figure = pytest.importorskip("matplotlib.figure").Figure
 
 WITHOUT_MARGINALS = (
     *("RelaxedOneHotCategorical", "ExpRelaxedCategorical", "LogisticNormal", "Wishart", "LKJCholesky"),
+    *("InverseWishart", "PlackettLuce", "VonMisesFisher"),
     *("TransformedDistribution-events", "TransformedDistribution-simplex", "Joint", "Masked-Joint"),
     *("Mixture-Joint", "OneOf"),
 )

@@ -149,7 +149,7 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
     logit = logit.expand(_shape(d, logit))
     is_upper, fixed, plain = logit > 0, d.detach(), logit.detach()
     log_tail_of = log_tail if may_occur(plain.abs() > -LOG_FAINT) else tail
-    sides = may_occur(~is_upper), may_occur(is_upper)
+    sides = may_occur(~is_upper) or not is_upper.numel(), may_occur(is_upper)
 
     def excess(of: Any, x: Tensor, t: Tensor) -> Tensor:
         """How far the log of the smaller tail is past its target. It rises with x."""

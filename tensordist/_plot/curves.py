@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 
 import tensordist as td
 from tensordist._core.foreign import Foreign
+from tensordist._kernels.class_tables import sum_of_others
 from tensordist._wrappers.values import draws_records
 from tensordist.testing._subject import _descendants, elementwise, unvalidated
 
@@ -88,7 +89,13 @@ def _splitter(d: Any) -> Callable[[Any], Any]:
     if isinstance(d, (td.MultivariateNormal, td.LowRankMultivariateNormal)):
         return lambda row: td.Normal(row.mean, row.stddev)
     if isinstance(d, td.Dirichlet) and d.event_shape[0] > 1:
-        return lambda row: td.Beta(row.concentration, _sums_of_the_others(row.concentration))
+        return lambda row: td.Beta(row.concentration, sum_of_others(row.concentration))
+    if isinstance(d, td.MultivariateStudentT):
+        return lambda row: td.StudentT(row.df, row.loc, row.scale_tril.norm(dim=-1))
+    if isinstance(d, td.DirichletMultinomial) and d.event_shape[0] > 1:
+        return lambda row: td.BetaBinomial(
+            row.concentration, sum_of_others(row.concentration), row.total_count
+        )
     if isinstance(d, td.Multinomial):
         return lambda row: td.Binomial(row.total_count, row.probs)
     if isinstance(d, td.OneHotCategorical):
@@ -117,11 +124,6 @@ def _splitter(d: Any) -> Callable[[Any], Any]:
 
 def _marginals(component: Any, split: Callable[[Any], Any]) -> list[Any]:
     return [x for each in elementwise(component).reshape(-1) for x in split(each)]
-
-
-def _sums_of_the_others(terms: Tensor) -> Tensor:
-    """Not the total less each term, which a large term would cancel to 0."""
-    return terms.repeat(len(terms), 1).fill_diagonal_(0).sum(-1)
 
 
 def legend_of(curves: list[Curve]) -> tuple[str, list[str]]:

@@ -18,7 +18,15 @@ pyro = pytest.importorskip("pyro")
 dist, poutine = pyro.distributions, pyro.poutine
 pytestmark = pytest.mark.filterwarnings("error:Ambiguous kl_divergence")
 
-WITHOUT_BIJECTION = ("ClampedNormal", "Delta", "ExpRelaxedCategorical", "SoftBernoulli", "Wishart")
+WITHOUT_BIJECTION = (
+    "ClampedNormal",
+    "Delta",
+    "ExpRelaxedCategorical",
+    "SoftBernoulli",
+    "Wishart",
+    "InverseWishart",
+    "VonMisesFisher",
+)
 CASES = [case for case in ORDINARY if isinstance(case.build().sample(), torch.Tensor)]
 
 
