@@ -148,10 +148,12 @@ class UnivariateWrapper(TensorDistribution):
         return points + [x.nextafter(zero + way * math.inf) for x in atoms for way in (-1, 1)]
 
     def _best_candidate(self) -> tuple[Tensor, Tensor]:
-        points = torch.stack(self._candidate_modes())
-        log_probs = self.detach()._log_prob(points.detach()).nan_to_num(-math.inf, math.inf, -math.inf)
-        peak, place = log_probs.max(0)
-        return points.gather(0, place[None])[0], peak
+        best, *others = points = self._candidate_modes()
+        log_probs = self.detach()._log_prob(torch.stack(points).detach())
+        peak, place = log_probs.nan_to_num(-math.inf, math.inf, -math.inf).max(0)
+        for index, point in enumerate(others, 1):  # A gather would keep them all for the backward pass.
+            best = torch.where(place == index, point, best)
+        return best, peak
 
     def _mode(self) -> Tensor:
         best, peak = self._best_candidate()
