@@ -302,3 +302,8 @@ def test_curves_reach_both_edges_of_shared_axes(ax, kind):
     low, high = ax.get_xlim()
     assert -20 < low < -10 and 10 < high < 20
     assert [x[0] <= low and x[-1] >= high for line in ax.lines if len(x := line.get_xdata())] == [True] * 3
+
+
+def test_a_reparameterised_family_is_labelled_as_itself():
+    ax = td.GammaPoisson(2.0, 3.0).plot(scipy=True)
+    assert ax.get_legend_handles_labels()[1][0] == "GammaPoisson(concentration=2, rate=3)"

@@ -42,7 +42,8 @@ class Curve:
 
 
 def curves_of(d: Any) -> list[Curve]:
-    d = elementwise(d)
+    # A family that is another in other parameters keeps its own name for the legend.
+    d = elementwise(d) if isinstance(d, Foreign) or d._components() else d.to_event(-d.event_dims)
     name = type(d).__name__
     if draws_records(d):
         keys = f": {list(d.keys())}" if hasattr(d, "keys") else ""
