@@ -27,11 +27,9 @@ def front_page(api_pages):
         if "Families <docs/families>" in pages:
             pages.insert(pages.index("Families <docs/families>") + 1, "gallery")
         text += toctree(section.partition("\n")[0], pages)
-    return (
-        text
-        + toctree("Notebooks", [f"notebooks/{name}" for name in notebooks.NAMES])
-        + toctree("API", api_pages)
-    )
+    listing = (ROOT / "docs" / "notebooks.md").read_text(encoding="utf-8")
+    text += toctree("Notebooks", re.findall(r"\(\.\./(notebooks/\w+)\.ipynb\)", listing))
+    return text + toctree("API", api_pages)
 
 
 def stage(source, execute):

@@ -9,11 +9,11 @@ default_role = "literal"
 myst_heading_anchors = 4
 nb_execution_mode = "off"  # They arrive executed.
 nb_render_markdown_format = "myst"
+nb_output_stderr = "remove"  # Import warnings name the folders of whoever builds it.
 
 add_module_names = False
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
-python_maximum_signature_line_length = 100
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
