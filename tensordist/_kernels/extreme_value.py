@@ -17,7 +17,7 @@ def _zeta(s: int, cut: int = 200) -> float:
     """By Euler and Maclaurin's formula."""
     rest: float = cut ** (1 - s) / (s - 1) + cut**-s / 2 + s * cut ** (-s - 1) / 12
     rest -= s * (s + 1) * (s + 2) * cut ** (-s - 3) / 720
-    return rest + math.fsum(math.pow(n, -s) for n in range(1, cut))
+    return float(rest + math.fsum(math.pow(n, -s) for n in range(1, cut)))
 
 
 # lgamma(1 - c) / c, and (lgamma(1 - 2 c) - 2 lgamma(1 - c)) / c**2, in powers of c.
