@@ -29,7 +29,8 @@ struct NormalEntropy : Quick {
     static auto evaluate(auto scale) { return log(scale) + (0.5 + kHalfLogTwoPi); }
 };
 
-struct NormalDivergence : Quick {
+// In float64, so that a float32 result is rounded once.
+struct NormalDivergence : Elementwise {
     static constexpr const char* kInputs = "rrrr";
 
     static auto evaluate(auto p_loc, auto p_scale, auto q_loc, auto q_scale) {
