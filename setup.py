@@ -11,12 +11,12 @@ from setuptools.errors import CompileError
 
 SOURCES = Path("native")
 KERNELS = (SOURCES / "kernels.cpp").as_posix()
-# `CXXFLAGS` can add `-Werror` or a sanitizer, which checks every access only in code that is not optimised.
-IS_SANITIZED = "-fsanitize" in os.environ.get("CXXFLAGS", "")
+# `CXXFLAGS` can add `-Werror`, `-O0` for a quick build, or a sanitizer, which checks every access only at `-O0`.
+IS_UNOPTIMISED = any(flag in os.environ.get("CXXFLAGS", "") for flag in ("-O0", "-fsanitize"))
 # The formulas count on exact IEEE arithmetic.
 FLAGS = [
     "-std=c++20",
-    *(["-O0", "-g1"] if IS_SANITIZED else ["-g0"]),
+    *(["-O0", "-g1"] if IS_UNOPTIMISED else ["-g0"]),
     "-Wall",
     "-Wextra",
     "-fvisibility=hidden",

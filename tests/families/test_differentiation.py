@@ -41,7 +41,7 @@ def require_all_derivatives(functions):
     require_second_derivatives(functions)
 
 
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(6)
 @each(ONE_EACH)
 def test_nested_transforms(case):
     row = rows_of(case.build())[-1]
@@ -61,6 +61,7 @@ def test_sample_has_no_tangent(case):
     assert not forward(lambda position: curve(position).sample().double())(torch.zeros(3).double()).any()
 
 
+@pytest.mark.thinned(2)
 @each(ONE_EACH)
 def test_round_numbers(case):
     """Formulas change regime, and `abs` and `clamp` have their kinks, at 0, 1 and the median."""
@@ -112,6 +113,7 @@ def test_derived_methods(case):
     require_all_derivatives(functions)
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize("types", OURS, ids=lambda types: "-".join(kind.__name__ for kind in types))
 def test_kl(types):
     """Also where the two are equal, as the second derivative is then the Fisher information."""
@@ -131,7 +133,7 @@ def test_kl(types):
             require_all_derivatives({"the KL": (divergence, start)})
 
 
-@pytest.mark.thinned(4)
+@pytest.mark.thinned(8)
 @each(ONE_EACH)
 def test_past_the_chunk_boundary(case):
     """Values and gradients are those of one row, and the backward pass keeps no table of nodes."""

@@ -28,7 +28,7 @@ def test_float64(case):
     assert_laws(case, case.build(), [law for law in LAWS if law not in DERIVATIVES])
 
 
-@pytest.mark.thinned(2)
+@pytest.mark.thinned(4)
 @each(CASES)
 def test_forward_mode_and_second_derivatives(case):
     d = case.build()

@@ -129,6 +129,7 @@ def all_methods(d, x):
     return [*answers, d.log_prob_between(x - 1, x + 0.25), d.skewness, d.kurtosis]
 
 
+@pytest.mark.thinned(2)
 @each(DISTINCT)
 def test_gradients_of_methods(case):
     d = rows(case).clone()

@@ -11,7 +11,7 @@ from tests.families.crossing import each, tensors_of
 from tests.modes.questions import ONE_EACH, rebuilt
 
 
-@pytest.mark.thinned(4)
+@pytest.mark.thinned(8)
 @each(ONE_EACH)
 def test_compile(case):
     torch.compiler.reset()

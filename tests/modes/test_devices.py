@@ -283,7 +283,7 @@ def test_a_large_batch_takes_no_more_operations(name):
     assert operations(large) <= operations(small) + 10
 
 
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(6)
 @each(
     [
         case

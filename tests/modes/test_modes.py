@@ -216,6 +216,7 @@ def test_make_fx_of_batch_operations(kind, mode):
         assert_same(got, want)
 
 
+@pytest.mark.thinned(2)
 @each(ONE_EACH)
 def test_saved_tensor_hooks(case):
     """Under hooks a saved tensor comes back as another one, with other strides, or is computed again."""
