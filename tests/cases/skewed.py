@@ -210,7 +210,9 @@ def gompertz_knots(concentration, rate):
 
 
 def gompertz_moment(n, **params):
-    return mean_over(lambda x: GOMPERTZ["log_prob"](x, **params), lambda x: x**n, gompertz_knots(**params))
+    knots = gompertz_knots(**params)
+    unit = knots[5]  # The tolerance of mpmath's quadrature is absolute.
+    return unit**n * mean_over(lambda x: GOMPERTZ["log_prob"](x, **params), lambda x: (x / unit) ** n, knots)
 
 
 EXACT = [
