@@ -188,7 +188,8 @@ def density_rule(d: Any, kinks: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
     below, above = (guarded_tail(d, name, knots, centre) for name in ("cdf", "survival"))
     missed = torch.where(below[1:] < 0.5, below.diff(dim=0), -above.diff(dim=0)) - weights.sum(1)
     # Less than this is rounding. A panel of no length has no mass, but may be about to get some.
-    is_noise = (missed.abs() < 1e-13) & (knots.diff(dim=0) > 1e-13 * knots[1:].abs())
+    has_length = knots.diff(dim=0) > 1e-13 * knots[1:].abs()
+    is_noise = (missed.abs() < 1e-13) & has_length
     densities = log_densities.detach().masked_fill(~is_used, -math.inf)
     first_half, second_half = (
         densities[:, : PANEL_ORDER // 2].amax(1),
@@ -197,6 +198,9 @@ def density_rule(d: Any, kinks: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
     is_at_start = torch.where(first_half == second_half, knots[:-1] < centre, first_half > second_half)
     margins = knots.detach().abs() * torch.finfo(knots.dtype).eps + 1e-300
     places = torch.where(is_at_start, (knots + margins)[:-1], (knots - margins)[1:])
+    # The mass that it gets lies about its middle, which matters to second derivatives.
+    to_middle = (knots[:-1] + knots[1:]) / 2 - places
+    places = torch.where(has_length, places, places + (to_middle - to_middle.detach()))
     for atom in atoms_of(d._support):
         places = torch.where(knots[1:] == atom, atom, places)
     is_noise = torch.cat([below[:1] < 1e-13, is_noise])
