@@ -233,6 +233,27 @@ def test_log_levels_against_mpmath(table, index):
     assert not faults, "\n".join([str(table.rows[index]), *faults])
 
 
+def slope_overflows(table, row, dtype, name, values):
+    """Whether float64 has the gradient, and `dtype` has no number so large."""
+    d, learned = built(table.family, row, torch.float64)
+    slopes = torch.stack(torch.autograd.grad(getattr(d, name)(*values), learned, materialize_grads=True))
+    return slopes.isfinite().all() and slopes.to(dtype).isinf().any()
+
+
+def narrow_mass(log_prob, params, start, end):
+    """By the midpoint rule, unless the density bends, as it does beside a cusp."""
+
+    def log_density(share):
+        return log_prob(start + share * (end - start), **params)
+
+    before, middle, after = map(log_density, (0.25, 0.5, 0.75))
+    bends = abs(before + after - 2 * middle) > 1e-10 * max(1, abs(middle))
+    correction = (
+        mp.quad(lambda share: mp.exp(log_density(share) - middle), [0, 1], maxdegree=3) if bends else 1
+    )
+    return mp.exp(middle) * (end - start) * correction
+
+
 @pytest.mark.thinned(2)
 @pytest.mark.parametrize(("table", "index"), WITH_TAILS)
 def test_masses_and_hazards_against_mpmath(table, index):
@@ -249,8 +270,8 @@ def test_masses_and_hazards_against_mpmath(table, index):
                 below_end, above_end = tails(end)
                 mass = below_end - below if below < above else above - above_end
                 if end == after and mass < 1e-6 * min(below, above) and "log_prob" in table.formulas:
-                    middle = (mp.mpf(x) + end) / 2  # Some of the formulas for tails have too few digits.
-                    mass = mp.exp(table.formulas["log_prob"](middle, **params)) * (mp.mpf(end) - x)
+                    # Some of the formulas for tails have too few digits.
+                    mass = narrow_mass(table.formulas["log_prob"], params, mp.mpf(x), mp.mpf(end))
                 if mass > 0 and (end == after or mass > 1e-20 * min(below, above)):
                     wanted.append(("log_prob_between", (x, end), mp.log(mass)))
             if "log_prob" in table.formulas and above > 0:
@@ -262,6 +283,7 @@ def test_masses_and_hazards_against_mpmath(table, index):
         for name, values, want in wanted:
             got, want = getattr(d, name)(*values), float(want)
             is_close = abs(got.item() - want) <= tolerance * max(1, abs(want))
-            if not (is_close or got == torch.tensor(want, dtype=dtype)) or not finite_gradients(got, learned):
+            has_gradients = finite_gradients(got, learned) or slope_overflows(table, row, dtype, name, values)
+            if not (is_close or got == torch.tensor(want, dtype=dtype)) or not has_gradients:
                 faults.append(f"{dtype} {name}{values}: got {got.item()}, want {want}, or bad gradients")
     assert not faults, "\n".join([str(row), *faults])

@@ -161,9 +161,13 @@ def test_the_bijection_of_a_range_has_the_right_jacobian():
     assert_close(onto.log_abs_det_jacobian(x, onto(x)), slope.log())
 
 
-@cases(lambda d: d.to_pyro().has_enumerate_support and getattr(d, "total_count", t(0)).unique().numel() == 1)
+@cases(lambda d: d.to_pyro().has_enumerate_support)
 def test_enumeration_sums_a_site_out(case):
     d = case.build()
+    try:
+        d.enumerate_support()
+    except NotImplementedError:  # Its rows have different values.
+        d = d.flatten()[0].expand(d.shape)
 
     def evidence(z):
         return -(z.double().reshape(*z.shape[: z.ndim - len(d.event_shape)], -1).cumsum(-1).sum(-1).sin())

@@ -89,7 +89,9 @@ def test_their_files(tmp_path):
     td.to_tensordict(ours).memmap(tmp_path)
     back = td.from_tensordict(tensordict.TensorDict.load_memmap(tmp_path))
     assert torch.stack([back, ours])["decision"].policy.sizes == (2, 3)
-    assert torch.equal(back["policy"].entropy(), ours["policy"].entropy())
+    # Their tensors are of a subclass, which takes the torch formulas. Its clones are plain.
+    assert torch.equal(back["policy"].clone().entropy(), ours["policy"].entropy())
+    torch.testing.assert_close(back["policy"].entropy(), ours["policy"].entropy())
 
 
 def test_gradients_and_the_device_pass():

@@ -94,7 +94,11 @@ def test_a_traced_divergence_between_each_two_families():
 
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
 def test_further_traced_divergences(pair):
-    assert_divergence_is_traced(*pair.build())
+    if pair.name == "Truncated-counts":  # The number of its terms depends on the parameters.
+        with pytest.raises(NotImplementedError, match="sum over its counts in a trace"):
+            assert_divergence_is_traced(*pair.build())
+    else:
+        assert_divergence_is_traced(*pair.build())
 
 
 def test_a_trace_follows_the_number_of_values():

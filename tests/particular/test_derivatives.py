@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import tensordist as td
-from tensordist._kernels import quadrature
+from tensordist._kernels import devices
 from tensordist._kernels.gamma_sampler import sample_beta_logit
 from tensordist._kernels.pathwise import exact_slope
 from tests.cases.table import t
@@ -18,7 +18,7 @@ from tests.derivatives import SECOND_ORDER, backward, forward
 
 
 def test_a_rule_first_used_under_torch_func_outlives_the_call():
-    quadrature._cached_legendre_tensors.cache_clear()
+    devices._kept_table.cache_clear()
     hessian = func.hessian(lambda loc: td.TruncatedNormal(loc, 1.0, -1.0, 1.0).entropy())
     assert hessian(torch.tensor(0.3)) == hessian(torch.tensor(0.3)) != 0
 

@@ -13,7 +13,7 @@ from tensordist._kernels.incomplete_inverse import gamma_quantile_log_ratio
 from tensordist._kernels.knot_rules import KNOT_ORDER, rule_between
 from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.precision import in_float64
-from tensordist._kernels.row_chunks import in_row_chunks
+from tensordist._kernels.row_chunks import in_row_chunks, may_occur
 
 # Where the log of |z|**power is below this, the density is flat to every digit.
 _FLAT = -40.0
@@ -70,6 +70,27 @@ class GeneralizedNormal(Symmetric):
         return torch.where(
             is_flat, flat, (a * (gamma_quantile_log_ratio(a, both, upper=True) + a.log())).exp()
         )
+
+    def _area_to(self, z: Tensor) -> Tensor:
+        """The integral of exp(-|z|**power) from 0, as z times the mean height."""
+        is_flat = (self.power * z.abs().log()).detach() < _FLAT
+        a, log_fall = torch.broadcast_tensors(
+            1 / self.power, self.power * z.masked_fill(is_flat, 1).abs().log()
+        )
+        log_height = log_gamma_tail(a, log_fall.exp(), upper=False) - a * log_fall + self._log_half_width()
+        return z * log_height.masked_fill(is_flat, 0).exp()
+
+    @in_float64
+    def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
+        # Beside the centre both tails are near 1/2, and the cusp would fool a sum of densities.
+        log_mass = super()._log_mass_between(low, high)
+        reach = torch.maximum((low - self.loc).abs(), (high - self.loc).abs()).detach()
+        is_central = (4 * (high - low) > reach) & (self.power * (reach / self.scale) ** self.power < 0.5)
+        if not may_occur(is_central):
+            return log_mass
+        first, last = (torch.where(is_central, end - self.loc, 0.0) / self.scale for end in (low, high))
+        area = (self._area_to(last) - self._area_to(first)).masked_fill(~is_central, 1)
+        return torch.where(is_central, (area / 2).log() - self._log_half_width(), log_mass)
 
     def _log_moment(self, order: int) -> Tensor:
         return (1 + (order + 1) / self.power).lgamma() - self._log_half_width() - math.log(order + 1)
