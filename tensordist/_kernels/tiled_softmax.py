@@ -40,8 +40,10 @@ class Tiling:
         self.shape, self.classes, like = sources[0].shape, sources[0].classes, sources[0].tensors[0]
         rows, has_product = self.shape.numel(), any(isinstance(source, LinearLogits) for source in sources)
         if like.is_cpu:
-            size = max(least, (_PRODUCT_TILE if has_product else _CACHE_TILE) * torch.get_num_threads())
-            size = min(size, max(least, _PRODUCT_TILE, rows * self.classes // 64))
+            usual, smallest = (
+                (_PRODUCT_TILE, _PRODUCT_TILE) if has_product else (_CACHE_TILE, _CACHE_TILE // 2)
+            )
+            size = max(least, smallest, min(usual * torch.get_num_threads(), rows * self.classes // 64))
         else:
             size = max(least, _PRODUCT_TILE, min(_DEVICE_TILE, rows * self.classes // 64))
         # A product is fast only on many rows at once.
