@@ -83,7 +83,7 @@ class GeneralizedNormal(Symmetric):
     @in_float64
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
         # Beside the centre both tails are near 1/2, and the cusp would fool a sum of densities.
-        log_mass = super()._log_mass_between(low, high)
+        log_mass: Tensor = super()._log_mass_between(low, high)
         reach = torch.maximum((low - self.loc).abs(), (high - self.loc).abs()).detach()
         is_central = (4 * (high - low) > reach) & (self.power * (reach / self.scale) ** self.power < 0.5)
         if not may_occur(is_central):
