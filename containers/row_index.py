@@ -38,6 +38,13 @@ def _as_ints(part: Any) -> Any:
     return operator.index(part) if isinstance(part, (Tensor, np.ndarray)) else part
 
 
+def _extremes(index: Tensor) -> tuple[Any, ...]:
+    if index.numel() > 64:
+        return tuple(map(Tensor.item, index.aminmax()))
+    numbers = index.tolist()  # Python is quicker on a few.
+    return min(numbers), max(numbers)
+
+
 class RowIndex:
     """`index` checked against the batch shape `source`; `shape` is the batch shape that it selects."""
 
@@ -64,7 +71,7 @@ class RowIndex:
                 and index.numel()
                 and not is_traced()
             ):
-                lowest, highest = map(Tensor.item, index.aminmax())
+                lowest, highest = _extremes(index)
                 if -source[0] <= lowest and highest < source[0]:
                     self.shape, self.is_view = index.shape + source[1:], False
                     self.is_row_numbers = lowest >= 0
