@@ -191,6 +191,8 @@ class TensorContainer(BatchOps, Storable):
         if always or self._any_tensor(changes):
             new = self._cast(convert, place)
             new._part_from(self)
+            for node in new._nodes() if options.get("copy") else ():
+                node._clone_shared()
             return new
         return self._alias(convert, place)
 
@@ -212,7 +214,10 @@ class TensorContainer(BatchOps, Storable):
 
     def clone(self, *, memory_format: torch.memory_format = torch.preserve_format) -> Self:
         """A container with its own copy of every tensor."""
-        return self._move(lambda leaf: leaf.clone(memory_format=memory_format), self._shape, len(self._shape))
+        new = self._move(lambda leaf: leaf.clone(memory_format=memory_format), self._shape, len(self._shape))
+        for node in new._nodes():
+            node._clone_shared()
+        return new
 
     def copy(self) -> Self:
         """A new tree around the same tensors."""

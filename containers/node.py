@@ -178,6 +178,9 @@ class Node:
     def _copy_objects(self) -> None:
         """Stop sharing what this node holds beside its leaves."""
 
+    def _clone_shared(self) -> None:
+        """Take copies of the tensors that are the same for all rows, which row operations only pass on."""
+
     def _join(
         self, fn: Callable[[list[Tensor]], Tensor], items: Sequence[Any], shape: Size, ndim: int, path: Path
     ) -> Self:

@@ -356,6 +356,12 @@ class Declared(TensorContainer):
             }
         return new
 
+    def _clone_shared(self) -> None:
+        if self._held():
+            self._static = {
+                name: x.cloned() if isinstance(x, Shared) else x for name, x in self._static.items()
+            }
+
     def _aliases(self) -> dict[str, Path]:
         return attributes.split_attributes(self)[1]
 

@@ -25,9 +25,12 @@ def interpolated(start: Any, end: Any, weight: Any, ndim: int, path: Path) -> An
             if is_readable(first) and not torch.equal(first, second):
                 raise RuntimeError(f"{name} needs it equal on both sides, as it is not floating")
             return first.clone()
-        endless = first.isinf() & (first == second)  # As an absent bound or class is.
-        moved = lerp_leaf(first.masked_fill(endless, 0), second.masked_fill(endless, 0), weight, ndim)
-        return torch.where(endless, first, moved)
+        # An absent bound or class is infinite, and stays so wherever its side has any weight.
+        moved = lerp_leaf(*(end.masked_fill(end.isinf(), 0) for end in leaves), weight, ndim)
+        share = lerp_leaf(torch.zeros_like(first), torch.ones_like(first), weight, ndim).detach()
+        for end, part in ((first, 1 - share), (second, share)):
+            moved = moved + torch.where(end.isinf() & (part != 0), end.detach() * part, 0.0)
+        return torch.where(first.isinf() & (first == second), first, moved)
 
     new = start._join(between, (start, end), start._shape[:ndim], ndim, path)
     try:

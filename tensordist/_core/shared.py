@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
+from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.distributions import Transform
 
-from containers import Node, TensorFn
+from containers import Node, TensorFn, is_readable
 from tensordist._core.declarations import REQUIRED, Declaration
 
 _CACHES = {"_cache_size", "_cached_x_y", "_inv"}
@@ -19,8 +22,8 @@ _CACHES = {"_cache_size", "_cached_x_y", "_inv"}
 def shared(*, default: Any = REQUIRED, kw_only: bool = False, trained: bool = True) -> Any:
     """Declare a tensor, an `nn.Module` or a function that is the same for all rows.
 
-    Row operations pass it on, and joining needs the same object. `detach` and `to` act on a copy, so yours is
-    never changed. `trained` is as for a parameter.
+    Row operations pass it on, and joining needs the same object. `detach`, `clone` and `to` act on a copy, so
+    yours is never changed. `trained` is as for a parameter.
     """
     return Declaration("shared", default, kw_only, trained=trained, convert=_share, read=_unshare)
 
@@ -54,8 +57,18 @@ class Shared:
 
     def cast(self, fn: TensorFn) -> Shared:
         """A copy around `fn` of each tensor, unless that changes none. The user's object is left alone."""
+        return self._around(fn, lambda old, new: _traits(old) != _traits(new))
+
+    def cloned(self) -> Shared:
+        """A copy that an optimiser's steps do not reach."""
+        if self.value is self.origin and isinstance(self.value, Transform):
+            return self  # Programs rely on a clone's having the very transform that they gave.
+        return self._around(Tensor.clone, operator.is_not)
+
+    def _around(self, fn: TensorFn, differs: Callable[[Tensor, Tensor], bool]) -> Shared:
         pairs = [(tensor, fn(tensor)) for tensor in self.tensors()]
-        if all(_traits(old) == _traits(new) for old, new in pairs):
+        replaced = {id(old) for old, new in pairs if differs(old, new)}
+        if not replaced:
             return self
         if isinstance(self.value, Tensor):
             return Shared(pairs[0][1], self.origin)
@@ -63,19 +76,23 @@ class Shared:
         for item in _contents(self.value, set()):
             if isinstance(item, Transform) and "_cached_x_y" in vars(item):
                 replacements[id(item._cached_x_y)] = (None, None)
-        replaced = {id(old) for old, new in pairs if _traits(old) != _traits(new)}
         _copy_functions(self.value, replaced, replacements)
         copied = Shared(copy.deepcopy(self.value, replacements), self.origin)
         if any(id(tensor) in replaced for tensor in copied.tensors()):
             raise TypeError(
-                f"cannot detach or cast the tensors that {self!r} holds, as a copy of it still has them; "
+                f"cannot detach, clone or cast the tensors that {self!r} holds, as a copy of it still has them; "
                 "make them attributes of an nn.Module"
             )
         return copied
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Shared):
+        if not isinstance(other, Shared) or not self._has_origin_of(other):
             return False
+        # The origin may have been trained between two copies.
+        is_copy = self.value is not other.value and self.origin is other.origin
+        return not is_copy or all(map(_agree, self.tensors(), other.tensors()))
+
+    def _has_origin_of(self, other: Shared) -> bool:
         mine, theirs = self.origin, other.origin
         if mine is theirs or isinstance(mine, Tensor) or type(mine) is not type(theirs):
             return mine is theirs
@@ -86,7 +103,21 @@ class Shared:
         return 0
 
     def __repr__(self) -> str:
-        return f"<{type(self.value).__name__} at {id(self.origin):#x}>"
+        name = f"{type(self.value).__name__} at {id(self.origin):#x}"
+        return (
+            f"<{name}>" if self.value is self.origin else f"<{name}, with the values of when it was copied>"
+        )
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    """In the narrower dtype, as far as Python can see."""
+    if (
+        not (is_readable(first) and is_readable(second))
+        or first.untyped_storage() is second.untyped_storage()
+    ):
+        return True
+    wide, narrow = sorted((first, second), key=lambda tensor: -tensor.dtype.itemsize)
+    return torch.equal(wide.detach().to(narrow), narrow.detach())
 
 
 def _traits(tensor: Tensor) -> tuple[Any, ...]:

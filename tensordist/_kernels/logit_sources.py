@@ -49,7 +49,11 @@ def effective_logits(logits: Tensor, mask: Tensor | None, temperature: Tensor | 
     if temperature is None:
         logits = logits.to(working_dtype(logits.dtype))
     else:
-        logits = weighted_log(temperature.reciprocal().unsqueeze(-1), logits.to(temperature.dtype))
+        cooled = weighted_log(temperature.reciprocal().unsqueeze(-1), logits.to(temperature.dtype))
+        # The least float, with which people mask, must not become -inf on one side of a KL.
+        logits = cooled.masked_fill(
+            (cooled == -math.inf) & (logits > -math.inf), torch.finfo(cooled.dtype).min
+        )
     return logits if mask is None else torch.where(mask, logits, -math.inf)
 
 

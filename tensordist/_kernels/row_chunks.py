@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from containers import is_free_to_read, is_traced
+from containers import Node, is_free_to_read, is_traced
 from tensordist._kernels.chunked import chunk_size
 from tensordist._kernels.precision import first_tensor
 
@@ -30,13 +30,19 @@ def in_row_chunks(function: Callable[..., Tensor], points: int, *arguments: Any)
         pieces = [argument.expand(shape).reshape(-1).split(rows) for argument in arguments]
     except TypeError:  # It holds an object whose rows cannot be told apart.
         return function(*arguments)
-    results = [
-        checkpoint(function, *chunk, use_reentrant=False, preserve_rng_state=False)
-        if torch.is_grad_enabled()
-        else function(*chunk)
-        for chunk in zip(*pieces, strict=True)
-    ]
+    results = [_recomputed(function, chunk) for chunk in zip(*pieces, strict=True)]
     return torch.cat(results, -1).unflatten(-1, shape)  # type: ignore[no-any-return]
+
+
+def _recomputed(function: Callable[..., Tensor], chunk: tuple[Any, ...]) -> Tensor:
+    if not torch.is_grad_enabled():
+        return function(*chunk)
+    # Autograd notices an edit before the backward pass only in the tensors that `checkpoint` is given.
+    nodes = [node for argument in chunk if isinstance(argument, Node) for node in argument._nodes()]
+    held = [x for node in nodes for x in node._held() if x.is_floating_point()]
+    inputs = (*chunk, *held, *(leaf for node in nodes for leaf in node._data.values()))
+    watched = [x for x in inputs if isinstance(x, Tensor) and not x.is_inference()]
+    return checkpoint(lambda *_: function(*chunk), *watched, use_reentrant=False, preserve_rng_state=False)  # type: ignore[no-any-return]
 
 
 def may_occur(condition: Tensor) -> bool:

@@ -90,6 +90,12 @@ class _Entropy(_ByBlocks):
         return entropy_of_logits(logits[0]).unsqueeze(-1)
 
 
+def _rule_out_overflows(logs: Tensor, other: Softmax) -> None:
+    """A temperature can turn the least float, with which people mask, into -inf on the other side of a KL."""
+    if other.coldness is not None:
+        torch.threshold_(logs, -1e30, -math.inf)
+
+
 class _Divergence(_ByBlocks):
     def start(self, source: LogitSource, tiling: Tiling) -> None:
         super().start(source, tiling)
@@ -102,6 +108,7 @@ class _Divergence(_ByBlocks):
         """
         p, q = softmaxes
         ratio = p.total / q.total
+        _rule_out_overflows(p.logs, q)
         half = torch.add(ratio.log().mul_(0.5), q.logs.sub_(p.logs), alpha=0.5, out=q.logs)
         half.nan_to_num_(0.0, _FAR, -math.inf)
         terms = torch.addcmul(p.weights, q.weights, ratio, out=q.weights).mul_(torch.tanh(half, out=p.logs))
@@ -111,6 +118,7 @@ class _Divergence(_ByBlocks):
 
     def merged(self, *softmaxes: Softmax) -> Tensor:
         p, q = softmaxes
+        _rule_out_overflows(p.log_shares, q)
         # An impossible class of q gives NaN where the probability of p has only underflowed.
         within = (p.log_shares.exp() * self.within).nan_to_num(math.inf, math.inf).sum(-1)
         return (within + table_divergence(p.log_shares, q.log_shares)).unsqueeze(-1)

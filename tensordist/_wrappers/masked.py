@@ -22,6 +22,7 @@ from tensordist._core.components import as_component, torch_component
 from tensordist._core.declared import Declared
 from tensordist._core.support import interior_point
 from tensordist._kernels.masking import detached_outside, padded_to
+from tensordist._kernels.row_chunks import may_occur
 from tensordist._wrappers.independent import Independent
 from tensordist._wrappers.joint import NamedParts
 from tensordist._wrappers.values import (
@@ -157,6 +158,9 @@ def _detached_outside(node: Node, mask: Tensor) -> Node:
     for key, leaf in node._data.items():
         if isinstance(leaf, Tensor):
             rank = node._declaration(key).event_rank if isinstance(node, Declared) else 0
+            # Shared weights serve all rows, and a slope of 0 would not keep a NaN out of their gradient.
+            if node._held() and leaf.is_floating_point() and may_occur(~leaf.isfinite()):
+                leaf = torch.where(padded_to(mask, leaf.ndim) | leaf.isfinite(), leaf, 1.0)
             data[key] = detached_outside(leaf, mask, rank)
         else:
             data[key] = _detached_outside(leaf, mask) if leaf._holds_tensors() else leaf

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -19,10 +20,13 @@ from tensordist._core.intervals import derived_log_hazard
 from tensordist._core.support import bounds, innermost, is_integer_range
 from tensordist._core.tails import LIMITS, OPPOSITE
 from tensordist._families.categorical import Categorical
+from tensordist._families.gaussian import Normal, TanhNormal
+from tensordist._kernels.broadcast import known_equal
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.masking import padded_to
 from tensordist._kernels.mixing import bounded_exp, following_root, least_float_where, log_sum_exp
 from tensordist._kernels.row_chunks import may_occur
+from tensordist._kernels.tanh_normal import squash, tanh_normal_sample_and_log_prob
 from tensordist._wrappers.transformed import TransformedDistribution
 from tensordist._wrappers.values import check_in_support, count_atoms, in_support, without_independent
 
@@ -198,7 +202,35 @@ class MixtureBase(TensorDistribution):
         reaches = starts_before & (upper.unsqueeze(-2) >= lower.unsqueeze(-1))
         return (starts_before.any(-1) & ~reaches.any(-1)).any(-1)  # type: ignore[no-any-return]
 
+    def _before_squashing(self) -> tuple[Self, tuple[Tensor, ...]] | None:
+        """For TanhNormals with common bounds, the mixture of their Normals, whose samples do not saturate."""
+        members: list[Any] = [without_independent(member) for member in self._members()]
+        if any(type(member) is not TanhNormal for member in members):
+            return None
+        squashed, ends = self._with_members(members), []
+        for name in ("low", "high") if any(member._has_bounds() for member in members) else ():
+            each = squashed._each(attrgetter(name))
+            if not known_equal(each, each.narrow(self._part_axis, 0, 1)):
+                return None
+            ends.append(each.select(self._part_axis, 0))
+        if any(map(needs_gradient, ends)):  # Each component is owed its own share of that gradient.
+            return None
+        normals = [Normal(x.loc, x.scale, validate_args=False).to_event(x._event_dims) for x in members]
+        return self._with_members(normals), tuple(ends)
+
+    def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        if (found := self._before_squashing()) is None:
+            return super()._rsample_and_log_prob(shape, generator)
+        (u, log_probs), ends = found[0]._rsample_and_log_prob(shape, generator), found[1]
+        # At its own centre, a standard Normal's squashed density is a constant over the slope.
+        samples, at_centre = tanh_normal_sample_and_log_prob(
+            u, torch.ones_like(u), torch.zeros_like(u), *ends
+        )
+        return samples, log_probs + sum_last(at_centre + math.log(2 * math.pi) / 2, -1 - self._part_axis)
+
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
+        if (found := self._before_squashing()) is not None:
+            return squash(found[0]._rsample(shape, generator), *found[1])
         alternative = "sample() with a score-function gradient"
         if not all(_has_smooth_cdf(member) for member in self._members()):
             needs = "its components are continuous, with a cdf and independent elements"

@@ -629,3 +629,8 @@ def test_entropy_and_its_gradient_at_every_size(rows, compiled):
     torch.testing.assert_close(got, want.float())
     torch.testing.assert_close(slopes[:, logits[0].isfinite()], wanted_slopes.float())
     assert not slopes[:, [0, 7]].any()
+
+
+def test_two_hot_bins_that_a_cast_has_merged():
+    d = td.TwoHot(torch.zeros(601), torch.linspace(0, 600, 601)).bfloat16()
+    torch.testing.assert_close(d.log_prob(torch.tensor([599.0, 600, 700])), torch.full((3,), -math.log(601)))

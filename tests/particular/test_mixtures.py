@@ -260,3 +260,28 @@ def test_empirical_ignores_samples_without_weight():
 def test_errors(error, words, build):
     with pytest.raises(error, match=words):
         build(td.Normal(torch.zeros(3), 1.0))
+
+
+@pytest.mark.parametrize("ends", [(), (-2.0, 4.0)])
+def test_a_mixture_of_saturated_tanh_normals(ends):
+    logits, loc = (
+        torch.zeros(2, requires_grad=True),
+        torch.tensor([[10.0, -0.5], [0, 0.5]], requires_grad=True),
+    )
+    d = td.MixtureSameFamily(td.Categorical(logits=logits), td.TanhNormal(loc, 4.0, *ends, event_dims=1))
+    samples, log_probs = d.rsample_and_log_prob((20_000,))
+    # The oracle draws from each component, in float64 and before the tanh, and weighs them.
+    parts = torch.distributions.Normal(loc.double(), 4.0)
+    u, half_width = parts.rsample((20_000,)), (ends[1] - ends[0]) / 2 if ends else 1
+    density = (parts.log_prob(u.unsqueeze(-2)).sum(-1) + logits.log_softmax(0)).logsumexp(-1)
+    exact = density + (2 * u.cosh().log() - math.log(half_width)).sum(-1)
+    action = (sum(ends) / 2 + half_width * u.tanh()).mean(-1)
+    for got, by_part in ((log_probs, exact), (samples, action)):
+        both = [got.mean(), by_part.mean(0) @ logits.softmax(0).double()]
+        both = [
+            torch.cat(
+                [x.view(1), *(g.flatten() for g in torch.autograd.grad(x, (logits, loc), retain_graph=True))]
+            )
+            for x in both
+        ]
+        torch.testing.assert_close(both[0].double(), both[1], rtol=0.05, atol=0.05)

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.spatial.distance import jensenshannon
@@ -216,3 +218,66 @@ def test_js_divergence_over_a_vocabulary():
     expected = (p * (2 * p / (p + q)).log() + q * (2 * q / (p + q)).log()).sum(-1) / 2
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(x.sum(), (features, weight)) for x in (found, expected)))
+
+
+def test_a_clone_does_not_follow_the_optimiser():
+    head, features = torch.nn.Linear(4, 50), torch.randn(3, 4)
+
+    def policy():
+        return td.LinearCategorical(features, head.weight, head.bias)
+
+    copies = [policy().detach().clone(), policy().to(copy=True), policy().double()]
+    before = td.Categorical(logits=head(features).detach()).entropy()
+    assert_close(torch.stack([copies[0], policy().detach()]).entropy(), before.expand(2, 3))
+    head.weight.data.mul_(5)
+    for copy in copies:
+        assert_close(copy.entropy().float(), before)
+        with pytest.raises(td.MismatchError, match="values of when it was copied"):
+            torch.stack([copy, policy().to(copy.dtype)])
+
+
+@SIZES
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_temperature_beside_logits_masked_by_the_least_float(classes, dtype, either_backend):
+    logits = torch.randn(3, classes).to(dtype)
+    logits[:, 2::3] = torch.finfo(dtype).min
+    p = td.Categorical(logits=logits.requires_grad_())
+    got = td.kl_divergence(p, p.with_temperature(0.7), dtype=torch.float32)
+    exact = logits.detach().double().requires_grad_()
+    want = torch.distributions.kl_divergence(
+        *(torch.distributions.Categorical(logits=exact / t) for t in (1, 0.7))
+    )
+    assert_close(got, want.float())
+    slopes = [torch.autograd.grad(kl.sum(), x)[0] for kl, x in ((got, logits), (want, exact))]
+    assert (slopes[0] - slopes[1]).norm() < 16 * torch.finfo(dtype).eps * slopes[1].norm()
+
+
+def test_an_edit_before_the_backward_pass_of_chunks_is_an_error():
+    logits, teacher = torch.randn(8, 50_000, requires_grad=True), torch.randn(8, 50_000)
+    loss = td.js_divergence(td.Categorical(logits=logits), td.Categorical(logits=teacher)).sum()
+    teacher.normal_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_padding_keeps_nan_out_of_shared_weights():
+    weight, features = torch.randn(5, 4, requires_grad=True), torch.randn(3, 4)
+    features[2] = math.nan
+    d, even = (
+        td.LinearCategorical(features, weight, validate_args=False),
+        td.Categorical(logits=torch.zeros(5)),
+    )
+    losses = [td.js_divergence(p, even).sum() for p in (td.Masked(d, torch.arange(3) < 2), d[:2])]
+    assert_close(*(torch.autograd.grad(loss, weight) for loss in losses))
+
+
+def test_a_temperature_from_a_series_or_a_reversed_array():
+    d, temperature = td.Categorical(logits=torch.randn(3, 9)), torch.tensor([0.5, 1.0, 2.0])
+    for given in (pd.Series([0.5, 1, 2], index=[5, 6, 7]), np.array([2, 1, 0.5])[::-1]):
+        assert_close(d.with_temperature(given).probs, d.with_temperature(temperature).probs)
+
+
+@pytest.mark.parametrize(("weight", "last"), [(0.0, 0), (0.3, 0), (0.7, 0), (1.0, 1 / 3)])
+def test_lerp_rules_out_a_class_that_one_side_does(weight, last):
+    start, end = (td.Categorical(logits=torch.tensor([0, 0, x])) for x in (-math.inf, 0.0))
+    assert torch.lerp(start, end, weight).probs[-1].item() == pytest.approx(last)

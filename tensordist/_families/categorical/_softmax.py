@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import constraints
 from typing_extensions import Self
 
-from containers import MismatchError, is_readable
+from containers import MismatchError, as_tensor, is_readable
 from tensordist._core import parameter
 from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._kernels.precision import working_dtype
@@ -45,7 +45,8 @@ class Tempered(OrderedClasses):
         dtype = working_dtype(like.dtype)
         if is_number:
             return self, like.new_full((), given, dtype=dtype)
-        values = torch.as_tensor(given, dtype=dtype, device=like.device)
+        values = given if isinstance(given, Tensor) else as_tensor(given, f"{family}: {name}", dtype)
+        values = values.to(like.device, dtype)
         if self._validate_args and is_readable(values) and not (valid := holds(values)).all():
             raise ValueError(f"{family}: expected {name} to satisfy {condition}, got {values[~valid][0]}")
         try:

@@ -115,7 +115,9 @@ class TwoHot(OrderedClasses):
         lower, upper = pick(bins, neighbours).unbind()
         at_bins = pick(log_probs, neighbours)
         value = value.clamp(lower, upper)
-        weights = torch.stack([upper - value, value - lower]) / (upper - lower)
+        is_merged = upper == lower  # By a cast to a narrower dtype.
+        weights = torch.stack([upper - value, value - lower]) / (upper - lower).masked_fill(is_merged, 1)
+        weights = weights.masked_fill(is_merged, 0.5)
         impossible = at_bins == -math.inf
         total: Tensor = (weights * at_bins.masked_fill(impossible, 0)).sum(0)
         return total.masked_fill((impossible & (weights > 0)).any(0), -math.inf)
