@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.distributions import Transform
+from torch.distributions.transforms import _InverseTransform
 
 from containers import Node, TensorFn, is_readable
 from tensordist._core.declarations import REQUIRED, Declaration
@@ -78,6 +79,10 @@ class Shared:
                 replacements[id(item._cached_x_y)] = (None, None)
         _copy_functions(self.value, replaced, replacements)
         copied = Shared(copy.deepcopy(self.value, replacements), self.origin)
+        for item in _contents(self.value, set()):
+            # A copy of a transform forgets `_inv`, which is all that torch's inverse of one consists of.
+            if isinstance(item, _InverseTransform) and id(item) in replacements:
+                replacements[id(item)]._inv = copy.deepcopy(item._inv, replacements)
         if any(id(tensor) in replaced for tensor in copied.tensors()):
             raise TypeError(
                 f"cannot detach, clone or cast the tensors that {self!r} holds, as a copy of it still has them; "

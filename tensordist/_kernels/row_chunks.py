@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from containers import Node, is_free_to_read, is_traced
 from tensordist._kernels.chunked import chunk_size
@@ -37,6 +36,8 @@ def in_row_chunks(function: Callable[..., Tensor], points: int, *arguments: Any)
 def _recomputed(function: Callable[..., Tensor], chunk: tuple[Any, ...]) -> Tensor:
     if not torch.is_grad_enabled():
         return function(*chunk)
+    from torch.utils.checkpoint import checkpoint  # On torch 2.6 it loads SymPy, which is slow.
+
     # Autograd notices an edit before the backward pass only in the tensors that `checkpoint` is given.
     nodes = [node for argument in chunk if isinstance(argument, Node) for node in argument._nodes()]
     held = [x for node in nodes for x in node._held() if x.is_floating_point()]

@@ -170,3 +170,16 @@ def test_errors():
     ):
         with pytest.raises(error, match=words):
             work()
+
+
+@pytest.mark.parametrize("context", [0, 5])
+def test_a_detached_clone_is_a_snapshot(context):
+    flow = zuko.flows.MAF(features=3, context=context).transform
+    transform = td.ConditionalTransform(flow, torch.randn(8, 5)) if context else flow()
+    q = td.TransformedDistribution(td.Normal(torch.zeros(3), 1.0, event_dims=1), transform.inv)
+    z, snapshot = q.sample(), q.detach().clone()
+    before = q.log_prob(z).detach()
+    for weight in flow.parameters():
+        weight.data.add_(0.01)
+    assert not torch.allclose(q.log_prob(z), before)
+    torch.testing.assert_close(snapshot.log_prob(z), before)

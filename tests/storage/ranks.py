@@ -221,6 +221,8 @@ def check_a_sharded_policy_head_resets_and_loads(rank):
 CHECKS = {
     name.removeprefix("check_"): value for name, value in globals().items() if name.startswith("check_")
 }
+if not hasattr(torch.cpu.Stream, "record_event"):  # This torch cannot run FSDP on a CPU.
+    del CHECKS["fsdp_gives_the_gradients_of_one_process"], CHECKS["a_sharded_policy_head_resets_and_loads"]
 
 if __name__ == "__main__":
     rank, folder = int(sys.argv[1]), Path(sys.argv[2])
