@@ -7,13 +7,14 @@ from torch import Tensor
 
 from containers import needs_gradient
 from kl_registry.compute import check_comparable
-from kl_registry.operand import LOG_RATIO_CHECKS, Operand, simplified
+from kl_registry.operand import LOG_RATIO_CHECKS, SAMPLE_MOVERS, Operand, simplified
 
 
 def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | None = None) -> Tensor:
     """The mean of `log p(x) - log q(x)` over samples from `p`. It is unbiased, so it can fall below zero.
 
-    Its gradient is unbiased too: pathwise where `p` has `rsample`, and by the score function otherwise.
+    Its gradient is unbiased too: pathwise where `p` has `rsample`, and by the score function otherwise or
+    where a density jumps. If a jump moves with a parameter and cannot be followed, it raises.
     A sample outside the support of `q` makes it infinite. Unlike sample spaces, such as counts and reals, are refused.
     """
     if isinstance(num_samples, bool) or not isinstance(num_samples, int) or num_samples < 1:
@@ -30,14 +31,17 @@ def estimate_kl(p: Any, q: Any, num_samples: int, generator: torch.Generator | N
         p = p.expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape))
 
     pathwise = p._has_pathwise_gradient() if hasattr(p, "_has_pathwise_gradient") else p.has_rsample
+    move = next(filter(None, (find(p, q, pathwise) for find in SAMPLE_MOVERS)), None)
+    pathwise = pathwise and move is None
     options = {} if generator is None else {"generator": generator}
     samples = (p.rsample if pathwise else p.sample)((num_samples,), **options)
+    samples, log_jacobian = (samples, 0.0) if move is None else move(samples)
     log_p, log_q = p.log_prob(samples), q.log_prob(samples)
     log_ratio: Tensor = log_p - log_q
     for check in LOG_RATIO_CHECKS:
         log_ratio = check(p, q, samples, log_ratio)
-    if not pathwise and needs_gradient(log_p):
-        log_ratio = log_ratio + _centred(log_ratio.detach()) * (log_p - log_p.detach())
+    if not pathwise and needs_gradient(log_weight := log_p + log_jacobian):
+        log_ratio = log_ratio + _centred(log_ratio.detach()) * (log_weight - log_weight.detach())
     return log_ratio.mean(0)
 
 

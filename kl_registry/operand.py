@@ -62,6 +62,9 @@ CONVERTERS: list[Callable[[Any], Any]] = []
 LAST_CONVERTERS: list[Callable[[Any], Any]] = []
 # Each takes two distributions, samples of the first and their log ratios. It refuses, or gives the true ratios.
 LOG_RATIO_CHECKS: list[Callable[[Any, Any, Any, Any], Any]] = []
+# Each takes two distributions, and whether the first has a pathwise gradient. Where a jump in a density would bias
+# the usual estimator, it gives a function from detached samples to ones that follow the jumps, and a log Jacobian.
+SAMPLE_MOVERS: list[Callable[[Any, Any, bool], Callable[[Any], tuple[Any, Any]] | None]] = []
 
 
 def simplified(distribution: Any) -> Any:

@@ -40,7 +40,7 @@ from tensordist._core.evaluation import (
 )
 from tensordist._core.fused import fusable, fusable_sampler
 from tensordist._core.routes import ROUTES
-from tensordist._core.support import innermost, widened
+from tensordist._core.support import atoms_of, innermost, widened
 from tensordist._core.torch_conversion import EDITIONS, pair_with_torch, torch_arguments, validate_args_of
 from tensordist._kernels.noise import normal_noise, uniform_noise
 from tensordist._kernels.precision import HALF
@@ -111,6 +111,7 @@ class TensorDistribution(_Base, Operand, Distribution):
     _interpolates: ClassVar[bool] = False
     _is_location_scale: ClassVar[bool] = True
     _is_symmetric: ClassVar[bool] = False
+    _is_periodic: ClassVar[bool] = False
     _torch_class: ClassVar[Any] = None
 
     if TYPE_CHECKING:
@@ -522,6 +523,14 @@ class TensorDistribution(_Base, Operand, Distribution):
     def _is_stepped(self) -> bool:
         """Whether all its mass is on separate points."""
         return is_discrete(self) or self.has_enumerate_support
+
+    def _has_atoms(self) -> bool:
+        """Whether any of its mass is on separate points."""
+        return self._is_stepped() or bool(atoms_of(innermost(self._support)))
+
+    def _computes_atoms(self) -> bool:
+        """Whether it has masses at points that it computes, and which so depend on the dtype."""
+        return any(part._computes_atoms() for part in self._components())
 
     def _knots(self) -> Tensor:
         """Points along a new first dimension, in any order, between which the density is smooth."""

@@ -75,7 +75,7 @@ def is_on_integers(d: Any) -> bool:
 
 def has_rounded_points(d: Any) -> bool:
     """Whether its masses lie on computed points, which a wider dtype would move off the caller's values."""
-    return d._is_stepped() and not is_on_integers(d)
+    return not is_on_integers(d) if d._is_stepped() else d._computes_atoms()
 
 
 def has_density(d: Any) -> bool:

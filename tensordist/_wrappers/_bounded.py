@@ -12,6 +12,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, elementwise, parameter
 from tensordist._wrappers._scalar_base import larger, log_mass_between, smaller
 from tensordist._wrappers._univariate import UnivariateWrapper
+from tensordist._wrappers.jumps import Jumps, jumps_of
 
 
 class Bounded(UnivariateWrapper):
@@ -27,6 +28,10 @@ class Bounded(UnivariateWrapper):
         if not self._on_integers():
             return low, high
         return low.ceil() if "low" in self._data else low, high.floor() if "high" in self._data else high
+
+    def _density_jumps(self) -> Jumps:
+        jumps = jumps_of(self.base)
+        return jumps._replace(ends=[*jumps.ends, *self._limits()])
 
     def _check_values(self) -> None:
         super()._check_values()

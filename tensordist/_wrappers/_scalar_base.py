@@ -34,11 +34,25 @@ def check_scalar(owner: str, base: Any) -> None:
             f"{owner} needs a base whose samples are single numbers, and this {name_of(base)} has event shape "
             f"{tuple(base.event_shape)}; for independent elements, give event_dims to {owner} itself"
         )
+    if _holds_angles(base):
+        raise TypeError(
+            f"{owner} needs a base on the real line, and this {name_of(base)} is of angles, whose density "
+            "repeats with each turn; use one that is not periodic, such as a Normal"
+        )
+
+
+def _holds_angles(d: TensorDistribution) -> bool:
+    return d._is_periodic or any(map(_holds_angles, d._components()))
 
 
 def check_masses_are_declared(owner: str, base: TensorDistribution) -> None:
     """A mass that the support does not declare would be taken for a density."""
     support = base.support
+    if base._computes_atoms() and not is_on_integers(base):
+        raise TypeError(
+            f"{owner} cannot tell where {name_of(base)} has a mass, as a transform rounds its place; "
+            f"apply {owner} first, and the transform to the result"
+        )
     is_smooth = has_density(base) and (bool(atoms_of(support)) or not _holds_atoms(base))
     if not is_smooth and not is_on_integers(base):
         raise TypeError(

@@ -30,6 +30,7 @@ from tensordist._wrappers._scalar_base import (
 )
 from tensordist._wrappers._univariate import UnivariateWrapper
 from tensordist._wrappers._univariate_kl import bases_have_kl, integrated_kl
+from tensordist._wrappers.jumps import Jumps, jumps_of
 
 
 class ZeroModified(UnivariateWrapper, Trials):
@@ -124,6 +125,9 @@ class ZeroModified(UnivariateWrapper, Trials):
         quantile = elementwise(base, "quantile_at_logit", torch.where(is_negative, level, -level))
         positive = torch.where(is_positive, quantile.clamp(min=int(is_discrete(self))), 0 * log_tail)
         return torch.where(is_negative, quantile.clamp(max=before), positive)
+
+    def _density_jumps(self) -> Jumps:
+        return jumps_of(self.base)
 
     def _knots(self) -> Tensor:
         return torch.cat([self.base._knots(), self._zero().expand(1, *self._full_shape)])

@@ -13,6 +13,7 @@ from tensordist._kernels.elementary import log_add_exp
 from tensordist._wrappers._scalar_base import just_below, larger, log_mass_between, range_like
 from tensordist._wrappers._univariate import UnivariateWrapper
 from tensordist._wrappers._univariate_kl import can_integrate_kl, integrated_kl
+from tensordist._wrappers.jumps import Jumps, jumps_of
 
 
 class Folded(UnivariateWrapper):
@@ -57,6 +58,11 @@ class Folded(UnivariateWrapper):
         before = just_below(base, -value)
         above = log_add_exp(base.log_cdf(before), base.log_survival(value))
         return log_mass_between(base, before, value), above.masked_fill(value < 0, 0)
+
+    def _density_jumps(self) -> Jumps:
+        ends, inner, _ = jumps_of(self.base)
+        points = [abs(x) for x in (*ends, *inner)]
+        return Jumps([0.0, math.inf], [x for x in points if isinstance(x, Tensor) or 0 < x < math.inf])
 
     def _knots(self) -> Tensor:
         knots = torch.cat([self.base._knots().abs(), ends(self)[0].expand(1, *self._full_shape)])

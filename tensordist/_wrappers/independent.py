@@ -113,6 +113,9 @@ class Independent(TensorDistribution):
     def _is_stepped(self) -> bool:
         return self._base._is_stepped()
 
+    def _has_atoms(self) -> bool:
+        return self._base._has_atoms()
+
     def _keep_inside(self, samples: Tensor) -> Tensor:
         return self._base._keep_inside(samples)
 

@@ -13,6 +13,8 @@ from tensordist._core import TensorDistribution, validate_args_of
 from tensordist._core.components import as_torch, torch_component
 from tensordist._core.support import bounds, innermost, satisfies
 from tensordist._families.categorical import Categorical
+from tensordist._wrappers.atoms import nearest_atom, nearest_of
+from tensordist._wrappers.jumps import Jumps, jumps_of, mixed_jumps
 from tensordist._wrappers.mixture_base import MixtureBase, check_weights
 from tensordist._wrappers.values import draws_records
 
@@ -95,6 +97,23 @@ class MixtureSameFamily(MixtureBase):
             isinstance(x, (Tensor, constraints.Constraint, list)) for x in vars(innermost(support)).values()
         )
         return _Union(support, self._parts._shape) if varies else support
+
+    def _has_atoms(self) -> bool:
+        return self._parts._has_atoms()
+
+    def _nearest_atom(self, value: Tensor) -> Tensor:
+        return nearest_of(self._each(nearest_atom, value).unbind(self._part_axis), value)
+
+    def _density_jumps(self) -> Jumps:
+        shape = self._parts._shape + self._parts.event_shape
+
+        def of_each(points: list[Any]) -> list[Any]:
+            split = [
+                x.expand(shape).unbind(self._part_axis) if isinstance(x, Tensor) else [x] for x in points
+            ]
+            return [x for own in split for x in own]
+
+        return mixed_jumps([jumps_of(self._parts).map(of_each)])
 
     def _validate_sample(self, value: Tensor) -> None:
         if self._parts._components():

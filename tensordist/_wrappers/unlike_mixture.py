@@ -20,7 +20,9 @@ from tensordist._families.categorical import Categorical
 from tensordist._families.elementary import Delta
 from tensordist._kernels.masking import padded_to
 from tensordist._transforms.images import Span
+from tensordist._wrappers.atoms import nearest_atom, nearest_of
 from tensordist._wrappers.joint import Joint, NamedParts
+from tensordist._wrappers.jumps import Jumps, jumps_of, mixed_jumps
 from tensordist._wrappers.masked import Masked
 from tensordist._wrappers.mixture_base import MixtureBase, check_weights
 from tensordist._wrappers.values import draws_records, without_independent
@@ -145,6 +147,15 @@ class Mixture(MixtureBase):
         kinds = {bool(getattr(member.support, "is_discrete", False)) for member in others}
         is_one_kind = len(kinds) == 1 and (len(others) == len(self._members()) or kinds == {False})
         return is_one_kind and all(member._has_density for member in others)
+
+    def _has_atoms(self) -> bool:
+        return any(member._has_atoms() for member in self._members())
+
+    def _nearest_atom(self, value: Tensor) -> Tensor:
+        return nearest_of([nearest_atom(member, value) for member in self._members()], value)
+
+    def _density_jumps(self) -> Jumps:
+        return mixed_jumps([jumps_of(member) for member in self._members()])
 
     @property
     def has_enumerate_support(self) -> bool:  # type: ignore[override]

@@ -17,11 +17,11 @@ def mixture(parts):
     return td.MixtureSameFamily(weights(), parts)
 
 
-def transformed(name, base, *transforms):
+def transformed(name, base, *transforms, **without):
     def build():
         return td.TransformedDistribution(base(), [make() for make in transforms])
 
-    without = {"kl": "rows with different transforms have none"}
+    without["kl"] = "rows with different transforms have none"
     return Case(f"TransformedDistribution-{name}", build, without=without)
 
 
@@ -54,6 +54,12 @@ CASES = [
     transformed("power", lambda: td.Exponential(t(1, 0.5, 3)), lambda: td.PowerTransform(t(0.5, 0.8, -0.2))),
     transformed("events", normals, lambda: td.AffineTransform(t(1, -1), t(0.5, 1.5), 1), td.ExpTransform),
     transformed("simplex", normals, td.StickBreakingTransform),
+    transformed(
+        "atoms",
+        lambda: td.Censored(normals()[:, 0], 0.0),
+        rescale,
+        round_trip_through_torch="torch applies the Jacobian to masses too",
+    ),
 ]
 
 

@@ -24,7 +24,7 @@ class VonMises(TensorDistribution):
     loc: Parameter = parameter(constraints.real)
     concentration: Parameter = parameter(constraints.positive)
     _support = constraints.real
-    _cdf_covers_ends = True
+    _cdf_covers_ends = _is_periodic = True
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         offsets = circle.sample(compact(self.concentration), shape, generator)
