@@ -7,7 +7,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, integer, parameter, register_kl
 from tensordist._families.counts._counts import counts_between
-from tensordist._kernels.elementary import log_of_tail, safe_sqrt
+from tensordist._kernels.elementary import safe_sqrt
 from tensordist._kernels.precision import in_float64
 
 
@@ -36,9 +36,23 @@ class DiscreteUniform(TensorDistribution):
     def _log_prob(self, value: Tensor) -> Tensor:
         return torch.zeros_like(value) - self._size().log()
 
-    def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
-        below, above = (count - self.low + 1) / self._size(), (self.high - count) / self._size()
-        return log_of_tail(above, below) if upper else log_of_tail(below, above)
+    @in_float64
+    def _cdf(self, value: Tensor) -> Tensor:
+        return (value - self.low + 1) / self._size()
+
+    @in_float64
+    def _survival(self, value: Tensor) -> Tensor:
+        return (self.high - value) / self._size()
+
+    def _icdf(self, value: Tensor) -> Tensor:
+        # The float nearest to 0.1 is above a tenth, so the rounded cdf settles which step a level is on.
+        point = self._near_quantile(value)
+        is_short, is_past = self._cdf(point) < value, self._cdf(point - 1) >= value
+        return torch.where(is_short, point + 1, torch.where(is_past & (point > self.low), point - 1, point))
+
+    @in_float64
+    def _near_quantile(self, level: Tensor) -> Tensor:
+        return self.low + ((level * self._size()).ceil().clamp(min=1) - 1)
 
     def _mean(self) -> Tensor:
         return 0.5 * self.low + 0.5 * self.high
