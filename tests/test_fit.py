@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import optimize, stats
 
 import tensordist as td
 from tensordist import constraints, fit, parameter
-from tensordist._fitting.parameters import free_values
+from tensordist._fitting.parameters import forms_of, free_values
+from tests.cases import ORDINARY
 from tests.cases.table import t
 
 
@@ -162,6 +163,135 @@ def test_a_maximum_on_a_kink_is_found():
     torch.testing.assert_close(found.scale, exact.scale, rtol=1e-5, atol=0)
 
 
+AGES, DEPTHS = t(55, 62, 70, 74, 78, 80, 80, 80), t(-55, -62, -70, -74, -78, -50, -50, -50)
+HEIGHTS, SIZES = 170 + 5 * t(-1.7, -0.6, -0.4, -0.1, 0, 0.2, 0.3, 0.7, 1.1, 5), t(2, 2.5, 3, 3.5, 4)
+
+
+def gompertz(concentration, rate):
+    return stats.gompertz(concentration, scale=1 / rate)
+
+
+def censored(family, high):
+    return lambda x, *p: np.where(x < high, family(*p).logpdf(x), family(*p).logsf(high))
+
+
+def folded(x, loc, scale):
+    return stats.foldnorm.logpdf(x, abs(loc) / scale, scale=scale)
+
+
+POOR_STARTS = [
+    (td.Censored(td.Gompertz(1.0, 1.0), high=80.0), AGES, censored(gompertz, 80), (2e-4, 0.1)),
+    (td.Gompertz(1.0, 1.0), AGES, censored(gompertz, math.inf), (3e-6, 0.16)),
+    (td.Censored(td.Gumbel(0.0, 1.0), high=-50.0), DEPTHS, censored(stats.gumbel_r, -50), (-60, 10)),
+    (td.Gumbel(0.0, 1.0), DEPTHS, stats.gumbel_r.logpdf, (-60, 10)),
+    (td.Independent(td.Gumbel(t(0), 1.0), 1), DEPTHS[:, None], stats.gumbel_r.logpdf, (-60, 10)),
+    (
+        td.Truncated(td.StudentT(3.0, 0.0, 1.0), 160.0),
+        HEIGHTS,
+        lambda x, *p: stats.t.logpdf(x, *p) - stats.t.logsf(160, *p),
+        (3, 170, 5),
+    ),
+    (td.Folded(td.Normal(0.0, 1.0)), SIZES, folded, (3, 1)),
+    (td.Folded(td.Normal(0.0, 10.0)), SIZES * 1e-3, folded, (3e-3, 1e-3)),
+]
+
+
+@pytest.mark.parametrize(("start", "data", "log_pdf", "near"), POOR_STARTS)
+def test_a_poor_start_reaches_the_maximum(start, data, log_pdf, near):
+    best = optimize.minimize(
+        lambda x: -log_pdf(data.numpy(), *np.exp(x) * near).sum(), np.zeros(len(near)), method="Nelder-Mead"
+    )
+    assert fit(start, data).log_prob(data).sum().item() == pytest.approx(-best.fun, abs=1e-6)
+
+
+def test_the_search_alone_gets_away_from_huge_slopes(monkeypatch):
+    expected = fit(td.Gumbel, DEPTHS)
+    monkeypatch.setattr("tensordist._fitting.start._SWEEPS", 0)
+    torch.testing.assert_close(fit(td.Gumbel(0.0, 1.0), DEPTHS).loc, expected.loc)
+
+
+def test_a_joint_and_mixtures_may_start_far_from_the_data():
+    even = td.Categorical(t(1, 1))
+    for build in (
+        lambda a, b: td.Joint({"a": td.Gumbel(a, 1.0), "b": td.Gumbel(b, 1.0)}),
+        lambda a, b: td.MixtureSameFamily(even, td.Gumbel(t(a, b), 1.0)),
+        lambda a, b: td.Mixture(even, [td.Gumbel(a, 1.0), td.Normal(b, 1.0)]),
+    ):
+        truth = build(-70.0, -50.0).double()
+        data = sample(truth, 60)
+        assert fit(build(0.0, 1.0), data).log_prob(data).sum() > truth.log_prob(data).sum()
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1.0])
+def test_a_factor_of_zero_is_left(unit):
+    data = unit * sample(td.LowRankMultivariateNormal(t(0, 0, 0), t([2], [2], [-2]), t(1, 1, 1)))
+    found = fit(td.LowRankMultivariateNormal(t(0, 0, 0), torch.zeros(3, 1), t(1, 1, 1)), data)
+    # One factor has as many parameters as a covariance of this size.
+    torch.testing.assert_close(found.covariance_matrix, data.T.cov(correction=0), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_a_matrix_has_the_units_of_the_data(unit):
+    data = sample(td.MultivariateStudentT(4.0, t(5, 9), t([1, 0], [2, 1])))
+    plain, scaled = (fit(td.MultivariateStudentT, x) for x in (data, data * unit))
+    torch.testing.assert_close(scaled.df, plain.df, rtol=1e-5, atol=0)
+    torch.testing.assert_close(scaled.scale_tril, plain.scale_tril * unit, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_directions_agree_with_scipy(is_wrapped):
+    data = sample(
+        td.VonMisesFisher(torch.cat([torch.eye(3), -torch.eye(3)]).double(), t(1, 9, 500, 9, 1, 50))
+    )
+    if is_wrapped:
+        found = fit(td.Independent(td.VonMisesFisher(t([1, 0, 0]), 1.0), 1), data[:, :, None]).base_dist[:, 0]
+    else:
+        found = fit(td.VonMisesFisher, data)
+    for row in range(6):
+        loc, concentration = stats.vonmises_fisher.fit(data[:, row].numpy())
+        np.testing.assert_allclose(found.loc[row], loc, atol=1e-6)
+        np.testing.assert_allclose(found.concentration[row], concentration, rtol=1e-6)
+
+
+def test_the_data_give_the_sizes():
+    found = fit(td.OrderedLogistic, torch.tensor([0, 1, 2, 1, 1, 0, 2, 2]), predictor=0.0)
+    torch.testing.assert_close(found.cutpoints, torch.tensor([2 / 8, 5 / 8]).logit())
+    rankings = sample(td.PlackettLuce(t(0, 1, 2, 0), k=2))
+    assert fit(td.PlackettLuce, rankings, k=2).logits.shape == (4,)
+    assert fit(td.DirichletMultinomial, sample(td.DirichletMultinomial(t(1, 2, 3), 7))).total_count == 7
+    assert fit(td.LKJCholesky, sample(td.LKJCholesky(3, 2.0)), dim=3).event_shape == (3, 3)
+
+
+FAMILIES = {
+    name: next(case for case in ORDINARY if case.name.split("-")[0] == name)
+    for name in td.__all__
+    if getattr(getattr(td, name), "__module__", "").startswith("tensordist._families")
+    and isinstance(getattr(td, name), type)
+}
+NOT_BY_CLASS = {
+    "DiscreteUniform": "no parameter left",
+    "EpsilonGreedy": "no gradient",
+    "LinearCategorical": "weight|to start from",
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_class_fits_its_own_samples(name):
+    truth = FAMILIES[name].build().reshape(-1)[0].float()
+    data, free = sample(truth, 60), free_values(truth, set())
+    fixed = {k: x for k, x in truth._data.items() if not any((f,) in free for f in forms_of(truth, k))}
+    fixed |= {"bins": truth.bins} if name == "TwoHot" else {}
+    if name in NOT_BY_CLASS:
+        with pytest.raises(TypeError, match=NOT_BY_CLASS[name]):
+            fit(type(truth), data, **fixed)
+        return
+    found = fit(type(truth), data, **fixed)
+    assert found.shape == () and found.event_shape == truth.event_shape
+    assert found.log_prob(data).sum() >= truth.log_prob(data).sum()
+    if name != "LowRankMultivariateNormal":  # Samples do not show the rank.
+        assert all(x.shape == free[path].shape for path, x in free_values(found, set()).items())
+
+
 def test_fixed_parameters_may_differ_by_observation():
     data, scale = t(1, 2, 7), t(1, 0.5, 3)
     found = fit(td.Normal, data, scale=scale)
@@ -224,6 +354,8 @@ REFUSED = [
     (TypeError, "no parameter sigma", td.Normal(0.0, 1.0), t(1, 2), {"sigma": 1.0}),
     (TypeError, "fix it with low=", td.TruncatedNormal, t(1, 2), {}),
     (TypeError, "to start from", td.MixtureSameFamily, t(1, 2), {}),
+    (TypeError, "to start from", td.TwoHot, t(1, 2), {"low": 0.0, "high": 3.0}),
+    (TypeError, "no gradient", td.EpsilonGreedy(t(1, 0), 0.1), t(1, 1), {}),
     (TypeError, "no parameter left", td.Poisson, t(1, 2), {"rate": 1.0}),
     (TypeError, "takes a family", int, t(1, 2), {}),
 ]

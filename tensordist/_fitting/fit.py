@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,21 +17,27 @@ from tensordist._core import TensorDistribution
 from tensordist._core.components import as_component
 from tensordist._core.declared import Declared
 from tensordist._core.evaluation import has_density, scalar_rows
-from tensordist._core.support import innermost, satisfies
+from tensordist._core.support import innermost, satisfies, widened
 from tensordist._fitting import observations
 from tensordist._fitting.likelihood import Likelihood
 from tensordist._fitting.minimise import minimised
 from tensordist._fitting.observations import first_place, in_row, padded
 from tensordist._fitting.operands import member_of, with_fixed
-from tensordist._fitting.parameters import Layout, Values, forms_of, free_values, with_values
+from tensordist._fitting.parameters import Layout, Values, forms_of, free_values, node_at, with_values
 from tensordist._fitting.start import searched
 from tensordist._kernels.precision import in_float64
+from tensordist._wrappers.mixture_base import MixtureBase
 
 Fitted = TypeVar("Fitted", bound=Distribution)
 
 _BARRIERS = (1e-3, 1e-6, 1e-9, 1e-12)
 # The log of the density, in units of the value itself, of a peak that is a millionth of that wide.
 _SPIKE = 14.0
+# Two searches whose mean log-probabilities are this close have found the same maximum, and a start that is this
+# far behind another is not worth its long way.
+_TIE, _HOPELESS = 1e-6, 10.0
+# The probability of a mixture's component that explains no observation.
+_UNUSED = 1e-6
 
 
 def fit(family: type[Fitted] | Fitted, data: Any, weights: Any = None, **fixed: Any) -> Fitted:
@@ -68,19 +75,30 @@ def fit(family: type[Fitted] | Fitted, data: Any, weights: Any = None, **fixed: 
         start, held = member_of(family, data, fixed, like) if is_class else with_fixed(family, fixed, like)
         rows = scalar_rows(start)
         plain = rows._unvalidated().clone()
-        shape, paths, values = _best_values(like, plain, held, data, weights, is_class, dtype)
+        shape, paths, values = _best_values(
+            like, plain, held, data, weights, is_class, dtype, leaves[0].dtype
+        )
         result = with_values(rows.expand(shape), dict(zip(paths, values, strict=True)))
         return result.to_event(start.event_dims + event_dims)  # type: ignore[no-any-return]
 
 
 @in_float64
 def _best_values(
-    like: Tensor, start: Any, held: set[Path], data: Any, weights: Tensor, is_class: bool, dtype: torch.dtype
+    like: Tensor,
+    start: Any,
+    held: set[Path],
+    data: Any,
+    weights: Tensor,
+    is_class: bool,
+    dtype: torch.dtype,
+    data_dtype: torch.dtype,
 ) -> tuple[Size, list[Path], tuple[Tensor, ...]]:
     """The shape of the result, and the paths and values of the fitted parameters, which broadcast to it."""
     name = type(start).__name__
     data = data.to(like.dtype) if isinstance(data, Tensor) else data
     count, shape, varies = _shapes(start, data, weights)
+    if isinstance(data, Tensor) and data_dtype.is_floating_point:
+        data = widened(start.support, data.to(data_dtype), like.dtype)
     weights = padded(weights.to(like.dtype), 1 + len(shape))
     weights = weights / weights.amax(0)
     weights = (weights / weights.sum(0)).expand(count, *shape).reshape(count, shape.numel())
@@ -104,8 +122,10 @@ def _best_values(
             _check_support(template, data, weights, shape)
         values = searched(likelihood, values, only_repair=not is_class)
         _check_support(with_values(template, values), data, weights, shape)
-        values, is_found = _search(likelihood, values, dtype, shape)
-        is_found &= ~_is_spike(with_values(template, values), data)
+        _check_searchable(likelihood, values, shape)
+        search = _search if is_class else _search_from_two_starts
+        vector, is_found = search(likelihood, _start_vector(likelihood, values), dtype)
+        values = likelihood.layout.values(template, vector[None])
     else:
         _check_support(template, data, weights, shape)
     values = {path: value.detach() for path, value in (values | exact).items()}
@@ -178,25 +198,70 @@ def _check_support(d: Any, data: Any, weights: Tensor, shape: Size) -> None:
         )
 
 
-def _search(likelihood: Likelihood, values: Values, dtype: torch.dtype, shape: Size) -> tuple[Values, Tensor]:
-    """The best values, and the rows in which they were found."""
-    template, layout = likelihood.template, likelihood.layout
-    vector = layout.vector(template, values).nan_to_num(0.0, 30.0, -30.0)
-    log_probs = likelihood.log_probs(likelihood.distribution(vector))
+def _start_vector(likelihood: Likelihood, values: Values) -> Tensor:
+    return likelihood.layout.vector(likelihood.template, values).nan_to_num(0.0, 30.0, -30.0)
+
+
+def _check_searchable(likelihood: Likelihood, values: Values, shape: Size) -> None:
+    name, vector = type(likelihood.template).__name__, _start_vector(likelihood, values)
+    log_probs = likelihood.log_probs(likelihood.distribution(vector.requires_grad_()))
     if not log_probs.isfinite().all():
         place = first_place(~log_probs.isfinite())
         raise ValueError(
             f"fit: the observation at index {first_place(~log_probs.isfinite().view(-1, *shape))} has the "
             f"log-probability {log_probs[place]} at the start, so it is outside the support of "
-            f"{type(template).__name__} or on its edge"
+            f"{name} or on its edge"
         )
+    # Without a slope the start would be returned, which is right only if it makes the data certain.
+    if not log_probs.requires_grad and log_probs.any():
+        raise TypeError(
+            f"fit cannot estimate {name}, whose log-probability has no gradient in its parameters"
+        )
+
+
+def _search(likelihood: Likelihood, vector: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The best vectors, and the rows in which they were found."""
     best = vector
     for barrier in _BARRIERS if likelihood.moving_ends else (0.0,):
         vector, is_found = minimised(replace(likelihood, barrier=barrier), vector)
         # An end that is closer to the data than the result's dtype can hold may round past them.
         fits = _is_usable(likelihood.distribution(vector), likelihood.data, likelihood.weights, dtype)
         best = torch.where((fits | (barrier in (0, _BARRIERS[0])))[:, None], vector, best)
-    return layout.values(template, best[None]), is_found
+    return best, is_found & ~_is_spike(likelihood.distribution(best), likelihood.data)
+
+
+def _search_from_two_starts(likelihood: Likelihood, own: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """From the user's start and from one that the data suggest, since a far start may end on a plateau."""
+    values = likelihood.layout.values(likelihood.template, own[None])
+    suggested = _start_vector(likelihood, searched(likelihood, values, only_repair=False))
+    if _mixtures(likelihood.template, values):
+        # A mixture's start chooses among its maxima, unless it has left a component with nothing.
+        (vector, is_found), second = _search(likelihood, own, dtype), suggested
+        is_open = ~is_found
+        for mixture in _mixtures(likelihood.distribution(vector), values):
+            is_open |= (mixture._weights.probs[0] < _UNUSED).flatten(1).any(-1)
+    else:
+        # The suggestion has seen only some of the data.
+        lead = (likelihood.loss(own) - likelihood.loss(suggested)).nan_to_num(-math.inf)
+        first, second = (
+            torch.where((lead > 0)[:, None], *pair) for pair in [(suggested, own), (own, suggested)]
+        )
+        vector, is_found = _search(likelihood, first, dtype)
+        is_open = ~is_found | (lead.abs() < _HOPELESS)
+    rows = (is_open & ~torch.isclose(own, suggested, 1e-12, 0).all(-1)).nonzero()[:, 0]
+    if len(rows):
+        part = likelihood.rows(rows)
+        other, is_other_found = _search(part, second[rows], dtype)
+        gain = part.loss(vector[rows]).nan_to_num(math.inf) - part.loss(other)
+        # A search that failed at a greater likelihood still shows that the other is not at the maximum.
+        wins = (gain > _TIE) | (~is_found[rows] & (gain > -_TIE))
+        vector[rows[wins]], is_found[rows[wins]] = other[wins], is_other_found[wins]
+    return vector, is_found
+
+
+def _mixtures(d: Any, values: Values) -> list[Any]:
+    nodes = [node_at(d, parent) for parent in {path[:end] for path in values for end in range(len(path))}]
+    return [node for node in nodes if isinstance(node, MixtureBase)]
 
 
 def _is_spike(d: Any, data: Any) -> Tensor:

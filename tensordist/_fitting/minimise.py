@@ -16,13 +16,33 @@ from tensordist._fitting.likelihood import Likelihood
 _ROUNDS, _TRIALS = 25, 40
 # The gain in mean log-probability that a Newton step may still promise, and that a whole round may still bring.
 _PROMISE, _GAIN = 1e-16, 1e-11
-# The longest step in a coordinate that is a log, and the size at which one has run away.
-_LONGEST_STEP, _RUNAWAY = 5.0, 300.0
+# The longest step in a coordinate that is a log, and the sizes at which one may be flat and has run away.
+_LONGEST_STEP, _FAR, _RUNAWAY = 5.0, 10.0, 300.0
+# The change in the loss at which a point is clear of a saddle, and still near it.
+_NUDGE = 0.01
 
 
 def minimised(likelihood: Likelihood, vector: Tensor) -> tuple[Tensor, Tensor]:
     """The best vector of each row, and whether it is a minimum."""
-    vector, is_minimum = vector.clone(), torch.zeros_like(vector[:, 0], dtype=torch.bool)
+    vector, is_minimum, units = _descended(likelihood, vector)
+    # At a limit such as a concentration of 0, the other coordinates no longer matter and may be left wrong.
+    is_at_limit = likelihood.layout.is_mapped & (vector.abs() > _FAR) & (units > 1e3) & is_minimum[:, None]
+    moved = torch.where(is_at_limit, vector.sign() * _LONGEST_STEP, vector)
+    if (units == 0).any():
+        moved = _off_symmetry(likelihood, moved, units == 0)
+    rows = (moved != vector).any(-1).nonzero()[:, 0]
+    if len(rows):
+        part = likelihood.rows(rows)
+        end, is_found, _ = _descended(part, moved[rows])
+        wins = part.loss(end) < part.loss(vector[rows]) - 1e3 * _GAIN
+        vector[rows[wins]], is_minimum[rows[wins]] = end[wins], is_found[wins]
+    return vector, is_minimum
+
+
+def _descended(likelihood: Likelihood, vector: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where the search ends, whether it converged, and the units of `_inverse_hessian` there."""
+    vector, last_units = vector.clone(), torch.zeros_like(vector)
+    is_minimum = torch.zeros_like(vector[:, 0], dtype=torch.bool)
     rows = torch.arange(len(vector), device=vector.device)
     for number in range(_ROUNDS):
         part, start = likelihood.rows(rows), vector[rows]
@@ -30,19 +50,24 @@ def minimised(likelihood: Likelihood, vector: Tensor) -> tuple[Tensor, Tensor]:
         if number == 0:
             start = _off_saddle(part, start, units)
         end, gain, promise = _round(part, start, inverse)
-        is_stalled = (gain < _GAIN) & (promise > 1e3 * _GAIN)
+        # Floats cannot follow a likelihood that narrows without end, or one that is far from the data.
+        is_lost = ((units > 0) & (units < 1e-13 * start.abs())).any(-1) | ~promise.isfinite()
+        is_stalled = is_lost | ((gain < _GAIN) & (promise > 1e3 * _GAIN))
         if is_stalled.any():
             stalled = is_stalled.nonzero()[:, 0]
-            end[stalled], gain[stalled] = _probed(part.rows(stalled), end[stalled], units[stalled])
-        # A likelihood without a maximum narrows until floats cannot follow it.
-        has_collapsed = ((units > 0) & (units < 1e-13 * start.abs())).any(-1)
+            end[stalled], further = _probed(part.rows(stalled), end[stalled], units[stalled])
+            gain[stalled] += further
+        end = likelihood.layout.canonical(end)
+        if (is_done := gain < _GAIN).any():
+            done = is_done.nonzero()[:, 0]
+            end[done], gain[done] = _off_plateau(part.rows(done), end[done])
         has_run_away = (likelihood.layout.is_mapped & (end.abs() > _RUNAWAY)).any(-1)
-        has_failed = has_collapsed | has_run_away | ~promise.isfinite()
-        vector[rows], is_minimum[rows] = end, (gain < _GAIN) & ~has_failed
-        rows = rows[(gain >= _GAIN) & ~has_failed]
+        vector[rows], last_units[rows] = end, units
+        is_minimum[rows] = (gain < _GAIN) & ~is_lost & ~has_run_away
+        rows = rows[(gain >= _GAIN) & ~has_run_away]
         if not len(rows):
             break
-    return vector, is_minimum
+    return vector, is_minimum, last_units
 
 
 def _inverse_hessian(likelihood: Likelihood, vector: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,21 +87,69 @@ def _inverse_hessian(likelihood: Likelihood, vector: Tensor) -> tuple[Tensor, Te
 @torch.no_grad()
 def _off_saddle(likelihood: Likelihood, vector: Tensor, units: Tensor) -> Tensor:
     """A little way off, since the equal components of a mixture would otherwise stay equal."""
-    pattern = torch.arange(1, vector.shape[-1] + 1, dtype=vector.dtype, device=vector.device).square().sin()
-    moved = vector + 1e-3 * pattern * torch.minimum(units, 1 + vector.abs())
-    return torch.where((likelihood.loss(moved) < likelihood.loss(vector) + 0.01)[:, None], moved, vector)
+    moved = vector + 1e-3 * _pattern(vector) * torch.minimum(units, 1 + vector.abs())
+    return torch.where((likelihood.loss(moved) < likelihood.loss(vector) + _NUDGE)[:, None], moved, vector)
+
+
+def _off_symmetry(likelihood: Likelihood, vector: Tensor, is_blind: Tensor) -> Tensor:
+    """Clear of a point about which the likelihood is even, as it is in a factor of 0.
+
+    No slope gives a unit there, so the step grows until the loss tells. What has no slope anywhere stays.
+    """
+    direction = _pattern(vector) * is_blind
+    direction = direction * (likelihood.information(vector + 1e-3 * direction).diagonal(0, -2, -1) > 0)
+    loss, moved, is_open = likelihood.loss(vector), vector, direction.any(-1)
+    for power in range(-40, 41):
+        if not is_open.any():
+            break
+        trial = vector + 2.0**power * direction
+        change = (likelihood.loss(trial) - loss).abs()
+        moved = torch.where((is_open & (change > _NUDGE))[:, None], trial, moved)
+        is_open = is_open & (change <= _NUDGE)
+    return moved
+
+
+@torch.no_grad()
+def _off_plateau(likelihood: Likelihood, vector: Tensor) -> tuple[Tensor, Tensor]:
+    """Back from a limit, such as infinite degrees of freedom, where a log has no slope even if the way is up.
+
+    Each far coordinate is tried alone, and all together, since some limits hold a product fixed.
+    """
+    far = vector * (likelihood.layout.is_mapped & (vector.abs() > _FAR))
+    first = loss = likelihood.loss(vector)
+    best, axes = vector, torch.eye(vector.shape[-1], dtype=vector.dtype, device=vector.device)[far.any(0)]
+    ways = [far * axis for axis in axes]
+    ways += [far.sign() * way.abs().amax(-1, keepdim=True) for way in ways] if len(ways) > 1 else []
+    for way in ways:
+        for share in (1 / 4, 1 / 2, 3 / 4, 7 / 8, 15 / 16, 1):
+            trial = vector - share * way
+            trial_loss = likelihood.loss(trial)
+            wins = trial_loss < loss - _GAIN
+            best, loss = torch.where(wins[:, None], trial, best), torch.where(wins, trial_loss, loss)
+    return best, first - loss
+
+
+def _pattern(vector: Tensor) -> Tensor:
+    """A direction with no symmetry."""
+    return torch.arange(1, vector.shape[-1] + 1, dtype=vector.dtype, device=vector.device).square().sin()
 
 
 @torch.no_grad()
 def _probed(likelihood: Likelihood, vector: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
-    """Steps along each coordinate, which tell a minimum on a kink from a search that is stuck."""
+    """Steps along each coordinate, which tell a minimum on a kink from a search that is stuck.
+
+    Far from the data the slopes are huge and `units` too small to move a float, so some steps do without them.
+    """
     first = loss = likelihood.loss(vector)
-    for axis in torch.eye(vector.shape[-1], dtype=vector.dtype, device=vector.device):
-        for length in (1e-2, -1e-2, 1e-5, -1e-5):
-            trial = vector + length * axis * units
-            trial_loss = likelihood.loss(trial)
-            wins = trial_loss < loss
-            vector, loss = torch.where(wins[:, None], trial, vector), torch.where(wins, trial_loss, loss)
+    sizes = (1 + vector.abs()).masked_fill(likelihood.layout.is_mapped, 1)
+    steps = [x * sizes for x in (4.0, 1.0, 1e-1, 1e-3, 1e-6)] + [x * units.nan_to_num() for x in (1e-2, 1e-5)]
+    for step in steps:
+        for axis in torch.eye(vector.shape[-1], dtype=vector.dtype, device=vector.device):
+            for sign in (1, -1):
+                trial = vector + sign * axis * step
+                trial_loss = likelihood.loss(trial)
+                wins = trial_loss < loss
+                vector, loss = torch.where(wins[:, None], trial, vector), torch.where(wins, trial_loss, loss)
     return vector, first - loss
 
 

@@ -38,6 +38,10 @@ def member_of(family: Any, data: Any, fixed: dict[str, Any], like: Tensor) -> tu
     }
     held: set[Path] = {(key,) for key in arguments}
     given = family._initial_parameters(data if data.is_floating_point() else data.to(like.dtype), arguments)
+    arguments = {key: value for key, value in given.items() if key not in declared} | arguments
+    # A vector is as long as a fixed one, such as a mask, or else as an observation.
+    vectors = [arguments[key] for key, d in declared.items() if (key,) in held and d.is_leaf and d.event_rank]
+    event, needs_event = like.new_zeros((*vectors, data)[0].shape[-1:]), False
     for key, declaration in declared.items():
         if any(form in arguments for form in forms_of(family, key)):
             continue
@@ -47,7 +51,8 @@ def member_of(family: Any, data: Any, fixed: dict[str, Any], like: Tensor) -> tu
             if declaration.default is REQUIRED and declaration.is_leaf:
                 raise TypeError(f"fit does not estimate the {key} of {name}; fix it with {key}=")
         elif declaration.default is REQUIRED or len(forms_of(family, key)) > 1:
-            arguments[key] = _ordinary(declared, key, arguments, like.new_zeros(data.shape[-1:]))
+            arguments[key] = _ordinary(declared, key, arguments, event)
+            needs_event |= bool(declaration.event_rank) and not vectors
     validate = arguments.pop("validate_args", None)
     if family.__init__ is not Declared.__init__:
         try:
@@ -55,6 +60,8 @@ def member_of(family: Any, data: Any, fixed: dict[str, Any], like: Tensor) -> tu
         except TypeError as error:
             raise TypeError(f"{refusal} ({error})") from None
     member = family(**arguments, validate_args=False)
+    if needs_event and not member.event_shape:
+        raise TypeError(refusal)
     member._validate_args = validate
     return member, held
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 
 from containers import Path
 from tensordist._core.declarations import REQUIRED, Declaration
 from tensordist._core.declared import Declared
 from tensordist._modules.distribution_module import is_continuous, map_for
-from tensordist._modules.unconstrained import Bound, Real
+from tensordist._modules.unconstrained import Bound, Cholesky, Real, Registered, Rising
 
 Values = dict[Path, Tensor]
 
@@ -72,6 +72,14 @@ def with_values(node: Any, values: dict[Path, Any], path: Path = ()) -> Any:
     return node._new({key: data[key] for key in order if key in data}, node._shape)
 
 
+def _is_mapped(onto: Real, shape: Size) -> Tensor:
+    """Which coordinates are logs or the like, and so have a natural unit. The others have the data's."""
+    flags = torch.full(shape, type(onto) is not Real)
+    if isinstance(onto, Rising):
+        flags[..., :1] = False
+    return flags.tril().triu() if isinstance(onto, Cholesky) else flags
+
+
 class Layout:
     """The map between a vector for each row and the free parameters of a distribution of shape (n, rows)."""
 
@@ -84,12 +92,8 @@ class Layout:
         self.maps = dict(sorted(maps.items(), key=lambda item: isinstance(item[1], Bound)))
         self.shapes = {path: x.shape[2:] for path, x in self._unconstrained(template, values).items()}
         self.sizes = [shape.numel() for shape in self.shapes.values()]
-        is_mapped = [type(onto) is not Real for onto in self.maps.values()]
-        # Which coordinates are logs or the like, and so have a natural unit.
-        self.is_mapped = torch.tensor(
-            [flag for flag, size in zip(is_mapped, self.sizes, strict=True) for _ in range(size)],
-            device=template._reference().device,
-        )
+        is_mapped = [_is_mapped(onto, self.shapes[path]).flatten() for path, onto in self.maps.items()]
+        self.is_mapped = torch.cat(is_mapped).to(template._reference().device)
 
     def _neighbours(self, template: Any, path: Path, values: Values) -> dict[str, Tensor]:
         node, parent = node_at(template, path[:-1]), path[:-1]
@@ -108,6 +112,16 @@ class Layout:
         """Of shape (rows, size), from values of shape (1, rows, ...). It is NaN where one is not valid."""
         pieces = self._unconstrained(template, values).values()
         return torch.cat([piece[0].reshape(piece.shape[1], -1) for piece in pieces], -1)
+
+    def canonical(self, vector: Tensor) -> Tensor:
+        """The same parameters, less any drift in what a map ignores, such as the length of a direction."""
+        pieces = list(vector.split(self.sizes, -1))
+        for index, (path, onto) in enumerate(self.maps.items()):
+            if isinstance(onto, Registered):
+                free = pieces[index].reshape(len(vector), *self.shapes[path])
+                pieces[index] = onto.unconstrain(onto.constrain(free, {}), {}).reshape(len(vector), -1)
+        result = torch.cat(pieces, -1)
+        return result.where(result.isfinite().all(-1, keepdim=True), vector)
 
     def values(self, template: Any, vector: Tensor) -> Values:
         """From a vector of shape (1, rows, size), or with one for each observation."""

@@ -75,6 +75,10 @@ class DirichletMultinomial(TensorDistribution):
     def _entropy(self) -> Tensor:
         return _cross_entropy(self, self)
 
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"total_count": max(int(data.sum(-1).max()), 1)}
+
 
 def _cross_entropy(p: DirichletMultinomial, q: DirichletMultinomial) -> Tensor:
     def of_rows(p: DirichletMultinomial, q: DirichletMultinomial) -> Tensor:

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import torch
 from torch import Size, Tensor
@@ -75,6 +76,10 @@ class OrderedLogistic(OrderedClasses):
 
     def _to_torch(self) -> torch.distributions.Categorical:
         return torch.distributions.Categorical(logits=self.logits, validate_args=self._validate)
+
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"cutpoints": torch.arange(max(int(data.max()), 1), device=data.device)}
 
 
 def _log_mass(low: Tensor, high: Tensor, predictor: Tensor) -> Tensor:

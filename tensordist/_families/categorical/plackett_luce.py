@@ -124,6 +124,12 @@ class PlackettLuce(TensorDistribution):
             return ""
         return f" unless both have the same classes, and at most {_MOST_RANKINGS:,} rankings"
 
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        k = data.shape[-1]
+        classes = max(int(data.max()) + 1, k)
+        return {"logits": data.new_zeros(classes), "k": k if k < classes else None}
+
 
 @register_kl(
     PlackettLuce, PlackettLuce, applies=lambda p, q: p.has_enumerate_support and p._sizes() == q._sizes()

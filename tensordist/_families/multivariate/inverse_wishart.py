@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import torch
 from torch import Generator, Size, Tensor
@@ -121,6 +122,10 @@ class InverseWishart(ScaleMatrix):
         return self.covariance_matrix / (self.df + (self._family_event_shape()[0] + 1))[..., None, None]
 
     _deterministic_sample = _mode
+
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"df": data.shape[-1] + 1.0}
 
 
 @register_kl(InverseWishart, InverseWishart)

@@ -160,6 +160,10 @@ class LKJCholesky(TensorDistribution):
     def _from_torch(cls, theirs: Any) -> Self:
         return cls(theirs.dim, theirs.concentration, validate_args_of(theirs))
 
+    @classmethod
+    def _initial_parameters(cls, data: Tensor, fixed: dict[str, Any]) -> dict[str, Any]:
+        return {"dim": data.shape[-1]}
+
 
 def _log_normaliser(a: Tensor, b: Tensor) -> Tensor:
     """The sum of lgamma(a + b) - lgamma(a) - b log(pi), where a + b is the same for each row."""

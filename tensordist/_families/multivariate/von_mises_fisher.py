@@ -85,6 +85,11 @@ class VonMisesFisher(TensorDistribution):
     def _entropy(self) -> Tensor:
         return self._log_normaliser() + self.concentration * self._moments()[0]
 
+    def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
+        mean = (weights * data).sum(0)
+        # Every direction is as good as another for observations that cancel.
+        return {"loc": _unit(mean.where(mean.any(-1, keepdim=True), self.loc))} if "loc" in free else {}
+
 
 @register_kl(VonMisesFisher, VonMisesFisher)
 @in_float64
