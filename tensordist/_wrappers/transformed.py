@@ -190,7 +190,7 @@ class TransformedDistribution(TransformedState):
         """For a base with atoms, its value `x`, and each step with its input and its output."""
         if (is_mass := self._jacobian_mask(x)) is None:
             return log_probs
-        terms = sum((step.log_jacobian(*ends, 0) for step, *ends in passes), torch.zeros_like(x))
+        terms = sum((step.log_jacobian(u, y, 0) for step, u, y in passes), torch.zeros_like(x))
         return log_probs - sum_last(torch.where(is_mass, 0.0, terms), len(self._base.event_shape))
 
     # Sampling
@@ -219,13 +219,14 @@ class TransformedDistribution(TransformedState):
         return torch.where(is_atom(support, x), y, moved)
 
     def _rsample_and_log_prob(self, shape: Size, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        if self._has_atoms() and not self._is_stepped():
+        has_atoms = self._base._has_atoms()
+        if has_atoms and not self._is_stepped():
             return super()._rsample_and_log_prob(shape, generator)
         x, log_probs = self._base.rsample_and_log_prob(self._sample_shape(shape), generator)
-        steps, is_stepped = self._steps(), self._is_stepped()
+        steps = self._steps()
         for step in steps:
             y = step.transform(x)
-            if not is_stepped:
+            if not has_atoms:
                 log_probs = log_probs - step.log_jacobian(x, y, x.ndim - len(shape))
             x = y
         return _off_open_end(steps, x), log_probs
@@ -329,7 +330,7 @@ class TransformedDistribution(TransformedState):
         if has_atoms:  # The cdf is not 0 at a lower end that has a mass.
             lower, upper = (self._spread(end).detach() for end in bounds(support))
             lower = torch.where(self._snapped(lower)[1], _before(lower), lower)
-            support = constraints.interval(lower, upper)  # type: ignore[no-untyped-call]
+            support = constraints.interval(lower, upper)
         return tail_with_ends(of_base, name, support, value)
 
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
