@@ -152,8 +152,7 @@ class TransformedDistribution(TransformedState):
         x, steps = self._inverted(value), self._steps()
         atom = nearest_atom(self._base, x)
         image = self._atom_image(atom.detach()).detach()
-        hits = torch.isclose(image, value, rtol=_SLACK * torch.finfo(value.dtype).eps, atol=0.0)
-        hits = hits | (value == _off_open_end(steps, image))
+        hits = _is_near(image, value) | (value == _off_open_end(steps, image))
         if not _are_elementwise(steps) and (rank := len(self._family_event_shape())):
             hits = hits.flatten(-rank).all(-1)[(..., *[None] * len(self._base.event_shape))]
         hits = hits & atom.isfinite()
@@ -166,7 +165,7 @@ class TransformedDistribution(TransformedState):
         """For each element of a value of the base."""
         base = self._base
         if base._computes_atoms():
-            return torch.isclose(nearest_atom(base, x), x, rtol=_SLACK * torch.finfo(x.dtype).eps, atol=0.0)
+            return _is_near(nearest_atom(base, x), x)
         return nearest_atom(base, x) == x
 
     def _jacobian_mask(self, x: Tensor) -> Tensor | None:
@@ -496,6 +495,11 @@ def _are_elementwise(steps: list[Step]) -> bool:
         or step.transform.domain.event_dim == step.transform.codomain.event_dim == 0
         for step in steps
     )
+
+
+def _is_near(atom: Tensor, value: Tensor) -> Tensor:
+    # `isclose` has no batching rule for vmap.
+    return (atom == value) | ((atom / value - 1).abs() <= _SLACK * torch.finfo(value.dtype).eps)
 
 
 def _before(x: Tensor, is_computed: bool = False) -> Tensor:
