@@ -56,3 +56,9 @@ def test_families_override_only_published_hooks(family):
     own = family.__mro__[: family.__mro__.index(td.TensorDistribution)]
     private = {name for kind in own for name in vars(kind) if re.match(r"_[a-z]", name)}
     assert {name for name in private if hasattr(td.TensorDistribution, name)} <= published | derived
+
+
+def test_formulas_do_not_rest_on_the_gradient_of_torchs_clamp():
+    for path in (ROOT / "tensordist").rglob("*.py"):
+        if not {"clamping.py", "testing", "_plot"} & set(path.relative_to(ROOT).parts):
+            assert not re.search(r"\.clamp(_min|_max)?\(", path.read_text(encoding="utf-8")), path

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tensordist._core.expectations import by_rows, guarded_tail, quadrature
 from tensordist._core.quantiles import has_tails
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.panels import closed_knots, panel_rule
 
 
@@ -43,14 +44,14 @@ def _between_knots(d: Any, value: Tensor) -> Tensor:
     is_passed = knots <= value
     whole = torch.where(is_passed[1:], below, torch.where(is_passed[:-1], 0.0, above)).sum(0)
     passed, spread = is_passed.sum(0, keepdim=True), knots.expand(-1, *shape)
-    start = torch.where(passed == 0, value, spread.gather(0, (passed - 1).clamp(min=0)))
-    stop = torch.where(passed == len(knots), value, spread.gather(0, passed.clamp(max=len(knots) - 1)))
+    start = torch.where(passed == 0, value, spread.gather(0, clamp(passed - 1, min=0)))
+    stop = torch.where(passed == len(knots), value, spread.gather(0, clamp(passed, max=len(knots) - 1)))
     nodes, lengths = panel_rule(torch.cat([start, value.expand_as(start), stop]), centre, width)
     cut = _integral(d, "cdf", nodes[:1], lengths[:1], centre)
     cut = cut + _integral(d, "survival", nodes[1:], lengths[1:], centre)
     # A tail that is too heavy still adds much in the last of the panels that stand for an infinite end.
     outer, fixed = torch.stack([knots[0], knots[-1]]).detach(), d.detach()
-    far = (1e50 * width).clamp(max=1e299)
+    far = clamp(1e50 * width, max=1e299)
     # What lies at a finite end, such as an atom, is no tail.
     is_closed = (outer - centre).abs() < far / 2
     beyond = torch.stack(

@@ -23,6 +23,7 @@ from tensordist._core.support import (
     satisfies,
 )
 from tensordist._kernels.checks import surely_satisfies
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.precision import HALF, working_dtype
 
 
@@ -104,7 +105,7 @@ def cast_sample(d: Any, samples: Tensor) -> Tensor:
     if not samples.is_floating_point():
         return samples
     largest = torch.finfo(d.dtype).max
-    rounded = samples.clamp(-largest, largest).to(d.dtype)
+    rounded = clamp(samples, -largest, largest).to(d.dtype)
     inside: Tensor = d._keep_inside(rounded)
     support = innermost(d._support)
     if support is None or support.event_dim > 1:
@@ -161,9 +162,9 @@ def _log_prob_of_counts(d: Any, value: Tensor, lower: Any, upper: Any) -> Tensor
     is_live = needs_gradient(value)
     plain = value.detach() if is_live else value
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
-        nearest = plain.clamp(min=lower).clamp(max=upper).detach().floor()
+        nearest = clamp(clamp(plain, min=lower), max=upper).detach().floor()
     else:
-        nearest = plain.clamp(lower, min(upper, torch.finfo(value.dtype).max)).floor_()
+        nearest = clamp(plain, lower, min(upper, torch.finfo(value.dtype).max)).floor_()
     is_count = plain == nearest
     log_probs: Tensor = d._log_prob(torch.where(is_count, value, nearest) if is_live else nearest)
     return log_probs + is_count.log()
@@ -171,4 +172,4 @@ def _log_prob_of_counts(d: Any, value: Tensor, lower: Any, upper: Any) -> Tensor
 
 def log_prob_outside(value: Tensor) -> Tensor:
     """-inf, but NaN stays NaN, so that a fault upstream shows."""
-    return value.detach().clamp(max=-math.inf)
+    return clamp(value.detach(), max=-math.inf)

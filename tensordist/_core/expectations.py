@@ -15,6 +15,7 @@ from tensordist._core.evaluation import has_density, is_discrete, own_log_prob, 
 from tensordist._core.quantiles import ends, has_tails
 from tensordist._core.support import atoms_of
 from tensordist._core.tails import tail
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.devices import constant_table
 from tensordist._kernels.panels import PANEL_ORDER, closed_knots, knots_within, leading, panel_rule
 from tensordist._kernels.precision import in_float64
@@ -68,7 +69,7 @@ def _points(d: Any) -> int:
             return len(d.enumerate_support(expand=False)) * parts
     if is_discrete(d) and has_tails(d):
         first, last = _counted_range(d)
-        return int((last - first).nan_to_num(0.0).clamp(max=_MOST_COUNTS).max()) * parts + 1
+        return int(clamp((last - first).nan_to_num(0.0), max=_MOST_COUNTS).max()) * parts + 1
     return _USUAL_POINTS * parts**2
 
 
@@ -158,7 +159,7 @@ def _values(d: Any) -> Tensor:
 
 def guarded_tail(d: Any, name: str, points: Tensor, centre: Tensor) -> Tensor:
     """The cdf or the survival at points so far out that a formula, or its gradient, may overflow there."""
-    plain = tail(d.detach(), name, points.detach()).clamp(0, 1)  # That of an angle goes on past a turn.
+    plain = clamp(tail(d.detach(), name, points.detach()), 0, 1)  # That of an angle goes on past a turn.
     plain = torch.where(
         plain.isnan(), (points > centre if name == "cdf" else points <= centre).to(plain.dtype), plain
     )

@@ -11,6 +11,7 @@ from torch import Tensor
 from tensordist._core.evaluation import has_density, own_log_prob
 from tensordist._core.support import atoms_of, bounds
 from tensordist._core.tails import LIMITS, tail
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.mixing import log_sum_exp
 from tensordist._kernels.panels import leading
 from tensordist._kernels.row_chunks import may_occur
@@ -51,7 +52,7 @@ def _log_integral(d: Any, start: Tensor, sign: int, end: Any, is_wanted: Tensor)
     room = (sign * (end - torch.where(is_wanted, start, point))).masked_fill(~is_wanted, 1)
     probe = torch.minimum(1e-7 * point.abs().masked_fill(point == 0, 1), 1e-3 * room.detach())
     fall = own_log_prob(fixed, point) - own_log_prob(fixed, point + sign * probe)
-    unit = torch.minimum(probe / fall.abs(), 1e9 * probe).nan_to_num(1.0).clamp(min=1e-300)
+    unit = clamp(torch.minimum(probe / fall.abs(), 1e9 * probe).nan_to_num(1.0), min=1e-300)
     steps = leading(
         torch.linspace(-_REACH, _REACH + 1, _ORDER, dtype=point.dtype, device=point.device), point.ndim
     )

@@ -26,7 +26,9 @@ def interpolated(start: Any, end: Any, weight: Any, ndim: int, path: Path) -> An
                 raise RuntimeError(f"{name} needs it equal on both sides, as it is not floating")
             return first.clone()
         # An absent bound or class is infinite, and stays so wherever its side has any weight.
-        moved = lerp_leaf(*(end.masked_fill(end.isinf(), 0) for end in leaves), weight, ndim)
+        moved = lerp_leaf(
+            first.masked_fill(first.isinf(), 0), second.masked_fill(second.isinf(), 0), weight, ndim
+        )
         share = lerp_leaf(torch.zeros_like(first), torch.ones_like(first), weight, ndim).detach()
         for end, part in ((first, 1 - share), (second, share)):
             moved = moved + torch.where(end.isinf() & (part != 0), end.detach() * part, 0.0)

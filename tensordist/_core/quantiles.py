@@ -23,6 +23,7 @@ from tensordist._core.evaluation import (
 from tensordist._core.far_tails import LOG_FAINT, log_tail
 from tensordist._core.support import atoms_of, bounds, interior_point
 from tensordist._core.tails import LIMITS, tail
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.mixing import following_root, least_float_where
 from tensordist._kernels.precision import in_float64
@@ -87,7 +88,7 @@ def _logit(level: Tensor, *, upper: bool, log: bool, rounding: float) -> Tensor:
     if not rounding:
         return logit
     plain, size = safe.detach(), 1 + logit.detach().nan_to_num(0, 0, 0).abs()
-    of_level = (abs(rounding) * (plain / plain.expm1() if log else 0.5 / (1 - plain))).clamp(max=0.5)
+    of_level = clamp(abs(rounding) * (plain / plain.expm1() if log else 0.5 / (1 - plain)), max=0.5)
     return logit + math.copysign(1, rounding) * (of_level + (2 * abs(rounding) + 2e-13) * size)
 
 
@@ -177,7 +178,7 @@ def root_of_tail(d: Any, logit: Tensor) -> Tensor:
         return root
     if d._is_stepped():
         # A step function has a gradient of zero, and `backward` should find it.
-        return root + 0 * excess(d, middle, logit).clamp(-1, 1).nan_to_num(0.0)
+        return root + 0 * clamp(excess(d, middle, logit), -1, 1).nan_to_num(0.0)
     pins = (*atoms_of(d._support), *ends(d))
     is_free = root.isfinite() & (gap.isfinite() if has_density(d) else gap < 1e-9)
     for pin in pins:

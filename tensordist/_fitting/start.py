@@ -12,6 +12,7 @@ from containers import Path
 from tensordist._fitting.likelihood import Likelihood
 from tensordist._fitting.observations import padded
 from tensordist._fitting.parameters import Layout, Values, node_at, with_values
+from tensordist._kernels.clamping import clamp
 
 _SWEEPS, _REPRESENTATIVES = 3, 33
 
@@ -22,7 +23,7 @@ def searched(likelihood: Likelihood, values: Values, only_repair: bool) -> Value
     is_scalar = isinstance(data, Tensor) and data.ndim == 2
     if is_scalar and len(likelihood.template) == 1 and len(data) > _REPRESENTATIVES:
         ranks = torch.linspace(0, len(data) - 1, _REPRESENTATIVES, device=data.device).round().long()
-        data = data.sort(0).values[ranks.clamp(max=len(data) - 1)]
+        data = data.sort(0).values[clamp(ranks, max=len(data) - 1)]
         likelihood = replace(likelihood, data=data, weights=torch.ones_like(data))
     faults, total = _merit(likelihood, values)
     is_open = faults > 0 if only_repair else torch.ones_like(faults, dtype=torch.bool)

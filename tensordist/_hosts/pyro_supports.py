@@ -13,6 +13,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import IntervalWithAtoms, TensorDistribution
 from tensordist._core.broadcasting import unexpanded
 from tensordist._core.support import bounds, innermost
+from tensordist._kernels.clamping import clamp
 
 
 class _NoDensity(constraints.Constraint):
@@ -61,8 +62,8 @@ class _OntoRange(Transform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         tiny = torch.finfo(y.dtype).tiny
-        above = torch.where(self.has_lower, y - self.lower, 1.0).clamp(min=tiny).log()
-        below = torch.where(self.has_upper, self.upper - y, 1.0).clamp(min=tiny).log()
+        above = clamp(torch.where(self.has_lower, y - self.lower, 1.0), min=tiny).log()
+        below = clamp(torch.where(self.has_upper, self.upper - y, 1.0), min=tiny).log()
         return torch.where(self.has_lower | self.has_upper, above - below, y)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_log_probs import negative_binomial_log_prob
 from tensordist._kernels.count_sums import HEAD, HEAD_WEIGHTS
 from tensordist._kernels.devices import constant_table
@@ -49,7 +50,7 @@ def _rule(a: Tensor, b: Tensor, total: Tensor, first: Tensor, last: Tensor) -> t
     steps = torch.arange(len(HEAD_WEIGHTS), dtype=a.dtype, device=a.device)
     if a.numel() and not may_occur(~((last >= first) & (last - first < HEAD))):
         counts = first.unsqueeze(-1) + steps[: int((last - first).max()) + 1]
-        return counts.clamp(max=last.unsqueeze(-1)), (counts <= last.unsqueeze(-1)).to(a.dtype)
+        return clamp(counts, max=last.unsqueeze(-1)), (counts <= last.unsqueeze(-1)).to(a.dtype)
     is_short, length = last - first < 2 * len(steps), (last - first).unsqueeze(-1)
     up, down = first.unsqueeze(-1) + steps, last.unsqueeze(-1) - steps
     is_listed = torch.cat((steps <= length, steps + len(steps) <= length), -1)
@@ -59,19 +60,19 @@ def _rule(a: Tensor, b: Tensor, total: Tensor, first: Tensor, last: Tensor) -> t
         return ((count + 1) / (total - count + 1)).log()
 
     start, stop = (logit(torch.where(is_short, first, end)) for end in (first + HEAD, last - HEAD))
-    centre = ((a + 0.5) / (b + 0.5)).log().clamp(start, stop)
+    centre = clamp(((a + 0.5) / (b + 0.5)).log(), start, stop)
     above, below = (total + 2) * centre.sigmoid(), (total + 2) * (-centre).sigmoid()
-    width = (1 / (a + 0.5) + 1 / (b + 0.5) + 1 / above + 1 / below).sqrt().clamp(max=1)
-    growth = ((a - 1) / above.clamp(min=2)).log1p() - ((b - 1) / below.clamp(min=2)).log1p()
+    width = clamp((1 / (a + 0.5) + 1 / (b + 0.5) + 1 / above + 1 / below).sqrt(), max=1)
+    growth = ((a - 1) / clamp(above, min=2)).log1p() - ((b - 1) / clamp(below, min=2)).log1p()
     scale = 1 / (1 / width + growth.abs() * above * below / (total + 2))
-    reaches = (torch.stack((start - centre, stop - centre), -1) / scale.unsqueeze(-1)).asinh().clamp(-5, 5)
+    reaches = clamp((torch.stack((start - centre, stop - centre), -1) / scale.unsqueeze(-1)).asinh(), -5, 5)
     angles, lengths = (x.flatten(-2) for x in smooth_rule(torch.zeros_like(reaches), reaches, _PANEL_ORDER))
     logits, size = centre.unsqueeze(-1) + scale.unsqueeze(-1) * angles.sinh(), total.unsqueeze(-1) + 2
     weights = (
         lengths.abs() * scale.unsqueeze(-1) * angles.cosh() * size * logits.sigmoid() * (-logits).sigmoid()
     )
     nodes = torch.cat((up, down, size * logits.sigmoid() - 1), -1)
-    return nodes.clamp(first.unsqueeze(-1), last.unsqueeze(-1)), torch.cat((head_weights, weights), -1)
+    return clamp(nodes, first.unsqueeze(-1), last.unsqueeze(-1)), torch.cat((head_weights, weights), -1)
 
 
 def _masses(

@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy
 from tensordist._kernels.normal import OUT_OF_REACH, normal_log_cdf
@@ -24,7 +25,7 @@ def _log_shares(grid: Grid) -> Tensor:
     )
     clamped = atoms.exp().sum(-1)
     between = grid.log_mass() - 0.5 * grid.depth.square() - scale.log() - HALF_LOG_TWO_PI
-    between = torch.where(clamped < 0.5, torch.log1p(-clamped.clamp(max=0.75)), between)
+    between = torch.where(clamped < 0.5, torch.log1p(-clamp(clamped, max=0.75)), between)
     return torch.stack([atoms[..., 0], between, atoms[..., 1]], -1)
 
 
@@ -32,7 +33,7 @@ def _gaps(grid: Grid) -> tuple[Tensor, Tensor]:
     """Return the distances from the grid's origin to the bounds, cut where an atom has no mass."""
     _, scale, low, high = grid.normal
     reach = scale.detach() * OUT_OF_REACH
-    return (grid.mode - low).clamp(max=reach), (high - grid.mode).clamp(max=reach)
+    return clamp(grid.mode - low, max=reach), clamp(high - grid.mode, max=reach)
 
 
 def clamped_mean(loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
 from containers import is_traced, needs_gradient
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import Constant
 from tensordist._kernels.noise import uniform_noise
 from tensordist._kernels.precision import uses_float64
@@ -90,9 +91,9 @@ def pick(table: Tensor, index: Tensor) -> Tensor:
 def table_log_prob(log_probs: Tensor, index: Tensor) -> Tensor:
     """`pick`, but -inf at what is no class. The index may be a float, and then NaN stays NaN."""
     if index.is_floating_point():
-        nearest = index.nan_to_num(0.0).clamp(0, log_probs.shape[-1] - 1).long()
-        return torch.where(nearest == index, pick(log_probs, nearest), index.detach().clamp(max=-math.inf))
-    nearest = index.clamp(0, log_probs.shape[-1] - 1)
+        nearest = clamp(index.nan_to_num(0.0), 0, log_probs.shape[-1] - 1).long()
+        return torch.where(nearest == index, pick(log_probs, nearest), clamp(index.detach(), max=-math.inf))
+    nearest = clamp(index, 0, log_probs.shape[-1] - 1)
     return pick(log_probs, nearest).masked_fill_(nearest.ne(index), -math.inf)
 
 
@@ -153,7 +154,7 @@ def _classes_at(weights: Tensor, noise: Tensor) -> Tensor:
     else:
         found = torch.searchsorted(totals, (noise * total).contiguous(), right=True)
     # A row of NaN, such as padding with nothing allowed, has no such sum.
-    return found.clamp_max(weights.shape[-1] - 1)
+    return clamp(found, max=weights.shape[-1] - 1)
 
 
 @uses_float64
@@ -166,8 +167,8 @@ def _sample_block_then_class(weights: Tensor, generator: Generator | None) -> Te
     for_block, for_class = _noise_for_rows(weights, 2, generator).split(1, -1)
     start = _classes_at(block_weights, for_block) * _BLOCK
     members = start + torch.arange(_BLOCK, device=weights.device)
-    within = weights.gather(-1, members.clamp(max=classes - 1)).masked_fill(members >= classes, 0)
-    return (start + _classes_at(within, for_class)).squeeze(-1).clamp_max(classes - 1)
+    within = weights.gather(-1, clamp(members, max=classes - 1)).masked_fill(members >= classes, 0)
+    return clamp((start + _classes_at(within, for_class)).squeeze(-1), max=classes - 1)
 
 
 def one_hot(index: Tensor, like: Tensor) -> Tensor:
@@ -195,37 +196,37 @@ def sum_of_others(weights: Tensor) -> Tensor:
 def table_entropy(probs: Tensor) -> Tensor:
     least = torch.finfo(probs.dtype).tiny  # Without a floor, a probability of zero has NaN derivatives.
     if needs_gradient(probs):
-        return -(probs * probs.clamp_min(least).log()).sum(-1)
+        return -(probs * clamp(probs, min=least).log()).sum(-1)
     if probs.numel() <= 512:  # The fewest operations, but slow per element.
         return torch.special.entr(probs).sum(-1)  # type: ignore[no-any-return]
-    return probs.clamp_min(least).log_().mul_(probs).sum(-1).neg_()
+    return clamp(probs, min=least).log_().mul_(probs).sum(-1).neg_()
 
 
 def entropy_of_logits(logits: Tensor) -> Tensor:
     """With no logarithm of each class, which on a CPU takes longer than the rest."""
     if is_compiling():  # Both sums fuse into one pass, with one exponential.
-        shifted = (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(_NEVER)
+        shifted = clamp(logits - logits.detach().amax(-1, keepdim=True), min=_NEVER)
         weights = shifted.exp()
         total = weights.sum(-1)
         return total.log() - (weights * shifted).sum(-1) / total
     if _has_long_rows(logits) or logits.numel() <= 512:
         return table_entropy(softmax(logits))
-    log_probs = log_softmax(logits).clamp_min(_NEVER)
+    log_probs = clamp(log_softmax(logits), min=_NEVER)
     probs = _exp(log_probs)
     return (probs.mul_(log_probs) if not needs_gradient(probs) else probs * log_probs).sum(-1).neg_()
 
 
 def table_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     """The sum of `p log(p / q) - p + q`. No term is negative, so nearly equal tables keep their digits."""
-    finite_q = log_q.clamp_min(torch.finfo(log_q.dtype).min)
+    finite_q = clamp(log_q, min=torch.finfo(log_q.dtype).min)
     # Raising p to a share of q that is below rounding changes no term, and keeps q / p finite.
-    raised_p = log_p.clamp_min(finite_q - (40 if log_q.dtype is torch.float64 else 20))
+    raised_p = clamp(log_p, min=finite_q - (40 if log_q.dtype is torch.float64 else 20))
     log_ratio = finite_q - raised_p
     p, excess = _exp(raised_p), log_ratio.expm1() - log_ratio
     terms = p.mul_(excess) if not needs_gradient(p) else p * excess
     if needs_gradient(log_p):  # The slope of a rare class would cancel against q, or be lost to the raise.
-        own = log_p.clamp_min(_NEVER)
-        plain = torch.addcmul(_exp(finite_q), _exp(own), own - 1 - finite_q.clamp_min(_NEVER))
+        own = clamp(log_p, min=_NEVER)
+        plain = torch.addcmul(_exp(finite_q), _exp(own), own - 1 - clamp(finite_q, min=_NEVER))
         terms = torch.where(log_ratio > 1, plain, terms)
     divergence = terms.sum(-1)
     largest_ratio = (log_p - log_q).detach().nan_to_num_(0.0, math.inf).amax(-1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from containers import needs_gradient
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant, safe_log
 from tensordist._kernels.gamma_forms import SERIES_START
 from tensordist._kernels.log_probabilities import log_complement, weighted_log
@@ -33,7 +34,7 @@ def _factorial_rest(count: Tensor) -> Tensor:
         )
         return torch.addcdiv(count.log1p().mul_(-0.5), count, fraction, value=1 - HALF_LOG_TWO_PI)
     start = SERIES_START[count.dtype]
-    small = count.clamp_max(start - 1)
+    small = clamp(count, max=start - 1)
     size = small + ONE.like(count)
     share, remainder = size / (count + ONE.like(count)), 1 / (12 * start) - 1 / (360 * start**3)
     rest = (small * size.log()).sub_(small).sub_(size.lgamma())
@@ -44,7 +45,7 @@ def _factorial_rest(count: Tensor) -> Tensor:
 def poisson_log_prob(rate: Tensor, value: Tensor) -> Tensor:
     count = value.double()
     ratio = rate.double() / (count + ONE.like(count))
-    inner = ratio.clamp_max(_LARGEST)
+    inner = clamp(ratio, max=_LARGEST)
     terms = weighted_log(count, (ONE.like(count) - inner).add_(safe_log(inner))).sub_(ratio)
     return terms.type_as(value).add_(_factorial_rest(value))
 
@@ -68,7 +69,7 @@ def log_prob_of_trials(
     drift = torch.addcmul(first_size * first.expm1(), second_size, second.expm1()).detach().add_(one)
     terms = torch.addcmul(terms, drift, torch.minimum(successes, failures).detach().sign(), value=-1)
     counts = torch.stack(torch.broadcast_tensors(successes, failures, total)).to(dtype)
-    of_successes, of_failures, of_total = _factorial_rest(counts.clamp_max(torch.finfo(dtype).max)).unbind()
+    of_successes, of_failures, of_total = _factorial_rest(clamp(counts, max=torch.finfo(dtype).max)).unbind()
     return terms.to(dtype) + (of_failures - of_total).add_(of_successes)
 
 
@@ -95,7 +96,7 @@ def _outcome_logs(given: Tensor, is_logit: bool) -> tuple[Tensor, Tensor]:
     if needs_gradient(given):
         return logsigmoid(given), logsigmoid(-given)
     shared = given.abs().neg_().exp_().log1p_()  # The two share their slow part, but it has a kink at 0.
-    return given.clamp_max(0).sub_(shared), given.clamp_min(0).add_(shared).neg_()
+    return clamp(given, max=0).sub_(shared), clamp(given, min=0).add_(shared).neg_()
 
 
 @uses_float64

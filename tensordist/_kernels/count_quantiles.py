@@ -10,6 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.incomplete import log_beta_tail_at_logit, log_gamma_tail
 from tensordist._kernels.log_probabilities import weighted_log
@@ -36,7 +37,7 @@ def negative_binomial_log_tail(
 
 def binomial_log_tail(count: Tensor, total: Tensor, logit: Tensor, *, upper: bool = False) -> Tensor:
     """There are at most k successes in n trials just when at most k come before failure number n - k."""
-    return negative_binomial_log_tail(count, (total - count).clamp(min=0), logit, upper=upper)
+    return negative_binomial_log_tail(count, clamp(total - count, min=0), logit, upper=upper)
 
 
 def geometric_log_tail(count: Tensor, log_failure: Tensor, *, upper: bool = False) -> Tensor:
@@ -64,7 +65,7 @@ def _search(
     if not level.is_cpu:  # Each look at which rows are done would wait for the device.
         return _search_every_float(log_tail, parameters, level, logit)
     parameters, wide_level = tuple(x.reshape(-1) for x in parameters), level.reshape(-1).double()
-    guess = guess.reshape(-1).nan_to_num(0.0).round().clamp(0, largest)
+    guess = clamp(guess.reshape(-1).nan_to_num(0.0).round(), 0, largest)
     # The cdf is below the level at `low` and reaches it at `high`.
     low, high = torch.full_like(guess, -1), torch.full_like(guess, math.inf)
     rows, probe, stride = torch.arange(len(guess), device=guess.device), guess.to(dtype).double(), 1.0
@@ -82,10 +83,10 @@ def _search(
         middle = torch.where(
             above > 4 * below + 8, (below + 2).sqrt() * above.sqrt() - 1, below / 2 + above / 2
         )
-        step = stride * (probe * torch.finfo(dtype).eps).clamp(min=1)
+        step = stride * clamp(probe * torch.finfo(dtype).eps, min=1)
         probe = torch.where((below < 0) & (above > step), above - step, middle)
         probe = (
-            torch.where(above == math.inf, below + step, probe).clamp(max=largest).floor().to(dtype).double()
+            clamp(torch.where(above == math.inf, below + step, probe), max=largest).floor().to(dtype).double()
         )
         is_open = (below < probe) & (probe < above)
         rows, probe, stride = rows[is_open], probe[is_open], stride * max(2.0, stride**0.25)
@@ -94,7 +95,7 @@ def _search(
 
 def _plain(level: Tensor, logit: bool) -> Tensor:
     """A level that is near enough for a guess."""
-    return level.clamp(-700, 35).sigmoid() if logit else level.double()
+    return clamp(level, -700, 35).sigmoid() if logit else level.double()
 
 
 def _search_every_float(

@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from containers import is_traced
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.operators import define_elementwise, random_token
 from tensordist._kernels.precision import uses_float64
 
@@ -26,6 +27,6 @@ def sample_binomial(total: Tensor, prob: Tensor, generator: Generator | None) ->
 @uses_float64
 def sample_poisson(rate: Tensor, generator: Generator | None) -> Tensor:
     """Past `_LARGEST_RATE`, a sample at that rate is stretched, which puts the skewness off by under 4e-5."""
-    capped, spread = rate.clamp_max(_LARGEST_RATE), rate.clamp_min(_LARGEST_RATE).sqrt_()
+    capped, spread = clamp(rate, max=_LARGEST_RATE), clamp(rate, min=_LARGEST_RATE).sqrt_()
     noise = torch.poisson(capped, generator).sub_(capped)
     return torch.addcmul(rate, noise, spread, value=_LARGEST_RATE**-0.5).round_()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.devices import constant_table
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.log_probabilities import outcome_entropy
@@ -44,14 +45,14 @@ def count_rule(
     mean = mean.detach()
     dispersion = dispersion.detach() if isinstance(dispersion, Tensor) else torch.full_like(mean, dispersion)
     # Chernoff's bounds leave about exp(-36) of the mass beyond each end.
-    depth = 36 * dispersion / mean.clamp(min=1)
+    depth = 36 * dispersion / clamp(mean, min=1)
     spread = (2 * depth).sqrt() + depth
-    start, end = (mean * torch.exp(-spread)).clamp(min=HEAD), mean + spread * mean.clamp(min=1)
+    start, end = clamp(mean * torch.exp(-spread), min=HEAD), mean + spread * clamp(mean, min=1)
     if (counts := _counts_up_to(end if last is None else torch.minimum(end, last.detach()))) is not None:
         return counts, torch.ones_like(counts)
-    span = torch.log1p(((end - start) / start).clamp(0, 1e290)).unsqueeze(-1)
+    span = torch.log1p(clamp((end - start) / start, 0, 1e290)).unsqueeze(-1)
     # The masses are cut off within the last few units of log(count), which get a panel to themselves.
-    upper = (span / 2).clamp(max=6)
+    upper = clamp(span / 2, max=6)
     lower = span - upper
     points, shares = gauss_legendre(_PANEL_ORDER, mean)
     nodes = start.unsqueeze(-1) * torch.cat((lower * points, lower + upper * points), -1).exp()
@@ -82,9 +83,9 @@ def few_trials_entropy(total: Tensor, log_rare: Tensor, log_common: Tensor) -> T
 
     def mean_log_choices(total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:
         own = torch.nn.functional.embedding(total.long(), log_choices)
-        log_odds = (log_rare.clamp(min=-1e4) - log_common).unsqueeze(-1)
+        log_odds = (clamp(log_rare, min=-1e4) - log_common).unsqueeze(-1)
         masses = (own + torch.addcmul((total * log_common).unsqueeze(-1), counts, log_odds)).exp()
-        return (masses * own.clamp(min=0)).sum(-1)
+        return (masses * clamp(own, min=0)).sum(-1)
 
     of_one = outcome_entropy(log_rare) + outcome_entropy(log_common)
     return total * of_one - in_chunks(mean_log_choices, total, log_rare, log_common)
@@ -100,7 +101,7 @@ def count_entropy(masses: Masses, parameters: tuple[Tensor, ...], variance: Tens
         weights, log_masses = masses(*chunk)
         return (weights * outcome_entropy(log_masses)).sum(-1)
 
-    wide = variance.clamp(min=1)
+    wide = clamp(variance, min=1)
     squared_skewness = tilt.square() / wide
     expansion = 0.5 * wide.log() + (0.5 + HALF_LOG_TWO_PI) - squared_skewness / 12
     is_normal = (variance > _NEARLY_NORMAL) & (squared_skewness < 1 / _NEARLY_NORMAL)

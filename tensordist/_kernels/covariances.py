@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.linalg import (
     cholesky,
     diagonal,
@@ -98,8 +99,8 @@ class LowRank:
         rank = min(factor.shape[-2:])
         ratios, order = pad(squares / variances.detach(), (0, 1)).topk(rank + 1)
         is_highest = order[..., :rank, None] == torch.arange(squares.shape[-1], device=order.device)
-        floors = (squares / (_DWARFS * ratios[..., rank:].clamp(min=1))).nan_to_num(0.0, 0.0)
-        lifts = (floors - variances.detach()).clamp(min=0) * is_highest.any(-2)
+        floors = (squares / (_DWARFS * clamp(ratios[..., rank:], min=1))).nan_to_num(0.0, 0.0)
+        lifts = clamp(floors - variances.detach(), min=0) * is_highest.any(-2)
         self._raised = variances + lifts
         self._factorise()
         lifts = (self._raised.double() - variances.double()).detach()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from containers import in_forward_mode, is_recorded, needs_gradient
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.row_chunks import may_occur
 
 EULER_GAMMA = 0.5772156649015329
@@ -70,7 +71,7 @@ def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     """`torch.logaddexp`, whose own second derivative is NaN once the two are far apart."""
     is_first = a > b
     high, low = torch.where(is_first, a, b), torch.where(is_first, b, a)
-    return high + (low - high.masked_fill(high.isinf(), 0)).clamp(max=0).exp().log1p()
+    return high + clamp(low - high.masked_fill(high.isinf(), 0), max=0).exp().log1p()
 
 
 def log_cumsum_exp(terms: Tensor) -> Tensor:
@@ -110,12 +111,12 @@ def largest_exponent(dtype: torch.dtype) -> float:
 
 def capped_exp(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """exp(x), finite in `dtype`. Clamping after an overflow is too late: the gradient is already NaN."""
-    return x.clamp_max(largest_exponent(dtype or x.dtype)).exp_()
+    return clamp(x, max=largest_exponent(dtype or x.dtype)).exp_()
 
 
 def constant_like(source: Tensor, value: float) -> Tensor:
     """A constant with a gradient of zero in `source`, so that `backward` accepts it. NaN stays NaN."""
-    return 0 * source.clamp(-1, 1) + value
+    return 0 * clamp(source, -1, 1) + value
 
 
 def straight_through(point: Tensor, source: Tensor) -> Tensor:

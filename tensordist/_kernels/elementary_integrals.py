@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard, log_hazard_at_log_cdf
 from tensordist._kernels.logistic_integrals import logistic_log_density
 from tensordist._kernels.near_zero import expm1_over
@@ -33,9 +34,9 @@ def log_moment_ratio(power: Tensor, b: Tensor | None = None) -> Tensor:
     power = power[..., None]
     start = -power.log1p() - 2
     if b is not None:
-        start = start - b[..., None].log1p().clamp(max=25)
+        start = start - clamp(b[..., None].log1p(), max=25)
     log_t, weights = _real_line(start, torch.full_like(start, 5.0), 128)
-    t = log_t.clamp(max=6).exp()
+    t = clamp(log_t, max=6).exp()
     terms = weights * torch.expm1(-power * t).square() / t.expm1()
     return (terms if b is None else -terms * torch.expm1(-b[..., None] * t)).sum(-1)
 
@@ -65,7 +66,7 @@ def mean_log1p_exponential(scale: Tensor) -> Tensor:
 
     def integral(scale: Tensor) -> Tensor:
         # By parts it is the mean of 1 / (scale + X), taken here over log(X).
-        logs, weights = _real_line(scale.log().clamp(max=0) - 1, torch.full_like(scale, 2.0), 384)
+        logs, weights = _real_line(clamp(scale.log(), max=0) - 1, torch.full_like(scale, 2.0), 384)
         return (weights * (logs - scale.log()).sigmoid() * (-logs.exp()).exp()).sum(-1)
 
     return in_chunks(lambda scale: integral(scale.unsqueeze(-1)), scale)
@@ -80,12 +81,12 @@ def damped_reciprocal_integral(decay: Tensor, offset: Tensor, slope: Tensor, gro
     decay, offset, slope, growth = (
         x[..., None] for x in torch.broadcast_tensors(decay, offset, slope, growth)
     )
-    rate = growth.clamp(min=1e-30)
-    knee = torch.minimum(torch.log1p(rate * offset / slope) / rate, 40 / decay.clamp(min=1e-30)).detach()
+    rate = clamp(growth, min=1e-30)
+    knee = torch.minimum(torch.log1p(rate * offset / slope) / rate, 40 / clamp(decay, min=1e-30)).detach()
     nodes, _, weights = tanh_sinh(161, knee, reach=3.4)
     t = torch.cat((knee * nodes, knee + 40 * nodes), -1)
     weights = torch.cat((knee * weights, 40 * weights.expand_as(knee * weights)), -1)
     # Past the knee both sides of the fraction are scaled down, or they would overflow.
-    shrink = torch.where(slope > 0, growth * (t - knee).clamp(min=0), 0.0).detach()
-    rising = expm1_over(-growth, t) * (growth * t - shrink).clamp(max=300).exp()
+    shrink = torch.where(slope > 0, growth * clamp(t - knee, min=0), 0.0).detach()
+    rising = expm1_over(-growth, t) * clamp(growth * t - shrink, max=300).exp()
     return (weights * torch.exp(-decay * t - shrink) / (offset * torch.exp(-shrink) + slope * rising)).sum(-1)

@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.gamma_forms import mean_log_ratio
 from tensordist._kernels.near_zero import expm1mx
 
@@ -24,7 +25,7 @@ def weighted_median(data: Tensor, weights: Tensor) -> Tensor:
     data, order = data.sort(0)
     below = weights.expand_as(data).gather(0, order).cumsum(0)
     places = [(below < 0.5 + slack).sum(0, keepdim=True) for slack in (-1e-12, 1e-12)]
-    first, last = (data.gather(0, place.clamp(max=len(data) - 1))[0] for place in places)
+    first, last = (data.gather(0, clamp(place, max=len(data) - 1))[0] for place in places)
     return first + (last - first) / 2
 
 

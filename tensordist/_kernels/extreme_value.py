@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.knot_rules import gumbel_rule
 from tensordist._kernels.near_zero import expm1_over, log1p_over
@@ -61,16 +62,16 @@ def extreme_value_divergence(c: Tensor, other_c: Tensor, shift: Tensor, ratio: T
     )
     ratio, gain = (x.masked_fill(diverges, 1).unsqueeze(-1) for x in (ratio, gain))
 
-    reach = 600 / c.detach().clamp(min=1)
+    reach = 600 / clamp(c.detach(), min=1)
     own, log_weights = gumbel_rule(reach.squeeze(-1))
-    growth = (c * own).clamp(max=600)
+    growth = clamp(c * own, max=600)
     z = shift + ratio * expm1_over(c, torch.where(growth < 600, own, 600 / c.detach().masked_fill(c == 0, 1)))
     is_near_end = other_c * z < -0.5
-    near_end = (margin + gain * growth.exp()).clamp(min=1e-300).log() / torch.where(is_near_end, other_c, 1.0)
+    near_end = clamp(margin + gain * growth.exp(), min=1e-300).log() / torch.where(is_near_end, other_c, 1.0)
     other = torch.where(is_near_end, near_end, log1p_over(other_c, z.masked_fill(is_near_end, 0)))
     gaps = (1 + other_c) * other - (1 + c) * own - (-own).exp()
     terms = log_weights.exp() * gaps + (log_weights - other).exp()
     # Against a Gumbel, a tail that only just has a mean still adds something past the last node.
-    beyond = ((c - 1) * reach).clamp(max=0).exp() * ratio / (c * (1 - c)).clamp(min=1e-300)
+    beyond = clamp((c - 1) * reach, max=0).exp() * ratio / clamp(c * (1 - c), min=1e-300)
     total = terms.sum(-1, keepdim=True) + torch.where((other_c == 0) & (c > 0.5), beyond, 0.0) - ratio.log()
     return total.squeeze(-1).masked_fill(diverges, math.inf)

@@ -8,6 +8,7 @@ In return they need far fewer operations than the functions of `stirling`.
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE_HALF, Constant
 from tensordist._kernels.stirling import digamma_remainder, stirling_remainder
 
@@ -19,7 +20,7 @@ _REMAINDER = {dtype: Constant(1 / (12 * x) - 1 / (360 * x**3)) for dtype, x in S
 
 def log_peak(a: Tensor) -> Tensor:
     """`a log(a) - a - lgamma(a)`: the highest log-density of the log of a gamma variable."""
-    small, remainder = a.clamp_max(SERIES_START[a.dtype]), _REMAINDER[a.dtype]
+    small, remainder = clamp(a, max=SERIES_START[a.dtype]), _REMAINDER[a.dtype]
     share = small / a
     trough = torch.addcmul(small.lgamma().add_(small), small, small.log(), value=-1)
     return remainder.like(a) - trough.add_(share, alpha=remainder.value).add_(share.log(), alpha=0.5)
@@ -73,7 +74,7 @@ def shape_divergence(a: Tensor, c: Tensor) -> Tensor:
     inverse = between.reciprocal()
     direct = between * (between * torch.polygamma(1, between + 1) - 1) + 0.5
     scaled_curvature = torch.where(
-        between < 50, direct, inverse * (1 / 6 - inverse.clamp(max=1.0).square() / 30)
+        between < 50, direct, inverse * (1 / 6 - clamp(inverse, max=1.0).square() / 30)
     )
     close = 0.5 * (step * inverse).square() * scaled_curvature
     return 0.5 * fall((c / a).log()) + torch.where(is_close, close, apart)
@@ -95,7 +96,7 @@ def dirichlet_divergence(a: Tensor, c: Tensor) -> Tensor:
 def log_student_peak(half_df: Tensor) -> Tensor:
     """The log-density of a standard Student's t at 0."""
     start = SERIES_START[half_df.dtype]
-    small = half_df.clamp_max(start)
+    small = clamp(half_df, max=start)
     peak = (small + ONE_HALF.like(small)).lgamma().sub_(small.lgamma()).sub_(small.log(), alpha=0.5)
     remainder = 1 / (8 * start) - 1 / (192 * start**3)
     return peak.sub_(small / half_df, alpha=remainder).add_(remainder - HALF_LOG_TWO_PI)

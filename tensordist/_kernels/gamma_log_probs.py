@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import hardtanh
 
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, ONE_HALF, ZERO, xlogy
 from tensordist._kernels.gamma_forms import (
     fall,
@@ -72,7 +73,7 @@ def _fall_at(ratio: Tensor) -> Tensor:
 def fisher_log_prob(df1: Tensor, df2: Tensor, value: Tensor) -> Tensor:
     # Outside the support the log is infinite, and the rest sees a point that leaves its gradients finite.
     log_x = torch.threshold(value, 0.0, math.inf).log_()
-    x = torch.threshold(value, 0.0, 1.0).clamp_max(torch.finfo(value.dtype).max).double()
+    x = clamp(torch.threshold(value, 0.0, 1.0), max=torch.finfo(value.dtype).max).double()
     m, n, half = df1.double(), df2.double(), ONE_HALF.like(value)
     total = m + n
     blend = torch.addcmul(n / total, m / total, x)
@@ -82,12 +83,12 @@ def fisher_log_prob(df1: Tensor, df2: Tensor, value: Tensor) -> Tensor:
 
 @uses_float64
 def student_t_log_prob(df: Tensor, loc: Tensor, scale: Tensor, value: Tensor) -> Tensor:
-    df, scale, half = compact(df).clamp_max(LARGEST_DF), compact(scale), ONE_HALF.like(df)
+    df, scale, half = clamp(compact(df), max=LARGEST_DF), compact(scale), ONE_HALF.like(df)
     offset, width = value.double() - loc, scale.double() * df.sqrt()
     if value.dtype is torch.float64:  # Only then can the square overflow.
         cap = 1e100 * width.detach()
         excess = offset.abs().maximum(cap).log() - cap.log()
-        decay = (offset.clamp(-cap, cap) / width).square().log1p() + 2 * excess
+        decay = (clamp(offset, -cap, cap) / width).square().log1p() + 2 * excess
     else:
         decay = (offset / width).square().log1p_()
     half_df = df * half
@@ -104,7 +105,7 @@ def log_student_vector_peak(half_df: Tensor, half_size: float) -> Tensor:
 @native
 def student_vector_log_prob(df: Tensor, value: Tensor) -> Tensor:
     """That at any vector. One that is far out is scaled down before it is squared."""
-    df, half_size = df.clamp_max(LARGEST_DF), value.shape[-1] / 2
-    shrink = (value.detach().abs().amax(-1) / 1e15).clamp(min=1)
+    df, half_size = clamp(df, max=LARGEST_DF), value.shape[-1] / 2
+    shrink = clamp(value.detach().abs().amax(-1) / 1e15, min=1)
     decay = ((value / shrink.unsqueeze(-1)).square().sum(-1) / df).log1p() + 2 * shrink.log()
     return log_student_vector_peak(df / 2, half_size) - (df / 2 + half_size) * decay

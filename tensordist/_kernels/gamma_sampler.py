@@ -5,6 +5,7 @@ from torch import Generator, Size, Tensor
 
 from containers import is_recorded, needs_gradient
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import ONE, capped_exp, least_positive
 from tensordist._kernels.native import native
 from tensordist._kernels.pathwise import (
@@ -80,7 +81,7 @@ def dirichlet_shares(concentration: Tensor, base: Tensor, uniform: Tensor, least
     """The shares, of at least `least`, of the gamma variables `base * uniform ** (1 / concentration)`."""
     log_shrink = uniform.log() / concentration
     gammas = base * (log_shrink - log_shrink.detach().amax(-1, keepdim=True)).exp_()
-    return (gammas / gammas.sum(-1, keepdim=True)).clamp(min=least).type_as(concentration)
+    return clamp(gammas / gammas.sum(-1, keepdim=True), min=least).type_as(concentration)
 
 
 @uses_float64
@@ -103,7 +104,7 @@ def sample_inverse_gamma(
 ) -> Tensor:
     a = concentration.double().expand(shape)
     if rate.dtype is torch.float32:  # The sample has overflowed long before a float64 gamma underflows.
-        return (rate / standard_gamma(a, generator).clamp_min(1e-100)).float()
+        return (rate / clamp(standard_gamma(a, generator), min=1e-100)).float()
     return capped_exp(compact(rate).log() - sample_log_gamma(a, generator))
 
 
@@ -118,7 +119,7 @@ def sample_student_t(half_df: Tensor, scale: Tensor, noise: Tensor, generator: G
     """Centred samples, from standard normal `noise`."""
     h = half_df.double()
     if noise.dtype is torch.float32:  # The sample has overflowed long before a float64 gamma underflows.
-        stretch = (standard_gamma(h.expand(noise.shape), generator) / h).clamp_min(1e-200).rsqrt_()
+        stretch = clamp(standard_gamma(h.expand(noise.shape), generator) / h, min=1e-200).rsqrt_()
         return (stretch * noise * scale).float()
     log_precision = sample_log_gamma(h.expand(noise.shape), generator) - h.log()
     return noise.sign() * capped_exp(torch.add(scale.log(), log_precision, alpha=-0.5) + noise.abs().log())

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from containers import is_recorded
 from tensordist._kernels.chunked import chunk_size, recomputed
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.stirling import STIRLING_SERIES
 
@@ -48,11 +49,11 @@ def _mean_logsumexp(reach: float, shifts: Tensor, scale: Tensor) -> Tensor:
     shifts, first, second = shifts / unit, scale / unit, 1 / unit
     upper_tail = torch.maximum(first.detach(), second)
     centre = upper_tail * (shifts.detach() / upper_tail).logsumexp(-1, keepdim=True)
-    offsets = (shifts - centre).clamp(min=-3 * reach)
+    offsets = clamp(shifts - centre, min=-3 * reach)
 
     nodes, weights = _rule(reach, operator.index(shifts.shape[-1]), shifts)
     cdfs = _noise_cdfs(nodes, offsets, first, second, reach)
-    cdf_of_largest = cdfs.clamp(min=1e-30).log().sum(-2).exp()
+    cdf_of_largest = clamp(cdfs, min=1e-30).log().sum(-2).exp()
     # The nodes are symmetric about zero, so 1/2 does the work of the step function there.
     mean = ((0.5 - cdf_of_largest) * weights).sum(-1, keepdim=True)
     return (unit * (centre + mean)).squeeze(-1) - EULER_GAMMA

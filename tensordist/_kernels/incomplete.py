@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.devices import constant_table
 from tensordist._kernels.elementary import log1mexp, safe_log
 from tensordist._kernels.native import native
@@ -72,7 +73,7 @@ def _log_outward_integral(
 
 def _choose_tail(log_tail: Tensor, is_wanted: Tensor) -> Tensor:
     # A tail that is all of the mass, to the last bit, would give its complement an infinite gradient.
-    return torch.where(is_wanted, log_tail, log1mexp(log_tail.clamp(max=-1e-307)))
+    return torch.where(is_wanted, log_tail, log1mexp(clamp(log_tail, max=-1e-307)))
 
 
 def _in_regime(

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.incomplete import interior_beta_tail, interior_gamma_tail, is_positive_and_finite
 from tensordist._kernels.native import native
 from tensordist._kernels.operators import define_elementwise
@@ -38,7 +39,7 @@ def _gamma_tail(a: Tensor, upper: Tensor, t: Tensor, may_look: bool = False) -> 
     x, log_x = a * t.exp(), a.log() + t
     log_mass = in_chunks(partial(interior_gamma_tail, may_look=may_look), a, x, log_x, upper)
     at_tiny = log_gamma_kernel(a, torch.where(log_x < _LOG_TINY, math.exp(_LOG_TINY), x))
-    log_density = at_tiny + a * (log_x - _LOG_TINY).clamp(max=0.0)
+    log_density = at_tiny + a * clamp(log_x - _LOG_TINY, max=0.0)
     return _Tail(log_mass, (1 - 2 * upper) * torch.exp(log_density - log_mass), a - x)
 
 
@@ -50,8 +51,8 @@ def _beta_tail(a: Tensor, b: Tensor, logit: Tensor, may_look: bool = False) -> _
     log_mass = in_chunks(
         partial(interior_beta_tail, may_look=may_look), a, b, log_x.exp(), log_x, is_mirrored.to(a.dtype)
     )
-    x = log_x.clamp(min=_LOG_TINY).exp()
-    log_density = log_beta_kernel(a, b, x, 1 - x) + a * (log_x - _LOG_TINY).clamp(max=0.0)
+    x = clamp(log_x, min=_LOG_TINY).exp()
+    log_density = log_beta_kernel(a, b, x, 1 - x) + a * clamp(log_x - _LOG_TINY, max=0.0)
     return _Tail(
         log_mass, torch.exp(log_density - log_mass), torch.where(is_mirrored, -1, 1) * (a - (a + b) * x)
     )
@@ -67,17 +68,17 @@ def _gamma_bounds(a: Tensor, log_p: Tensor) -> tuple[Tensor, Tensor]:
 def _newton(
     tail_at: Callable[[Tensor], _Tail], log_p: Tensor, t: Tensor, low: Tensor, high: Tensor
 ) -> Tensor:
-    low, high = low.clamp(min=-_LOG_LIMIT), high.clamp(max=_LOG_LIMIT)
-    t = t.clamp(low, high)
+    low, high = clamp(low, min=-_LOG_LIMIT), clamp(high, max=_LOG_LIMIT)
+    t = clamp(t, low, high)
     is_done = torch.zeros_like(t, dtype=torch.bool)
     for _ in range(_MOST_STEPS):
         log_mass, slope, density_slope = tail_at(t)
         step = (log_p - log_mass) / slope
         # Halley's correction, limited to where it can be trusted.
         bend = step * (density_slope - slope)
-        moved = (t + (step / (1 + bend / 2).clamp(0.5, 2.0)).nan_to_num(0.0)).clamp(low, high)
+        moved = clamp(t + (step / clamp(1 + bend / 2, 0.5, 2.0)).nan_to_num(0.0), low, high)
         is_close = (bend.abs() < 1e-6) & ((log_p - log_mass).abs() < 1e-6)
-        is_last = is_close | ((moved - t).abs() <= 1e-15 * t.abs().clamp(min=1.0))
+        is_last = is_close | ((moved - t).abs() <= 1e-15 * clamp(t.abs(), min=1.0))
         # An element that is done stays put, so that its result does not depend on its neighbours.
         t, is_done = torch.where(is_done, t, moved), is_done | is_last
         # Only on the CPU is it free to look.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from containers import is_free_to_read, unbroadcast
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.logit_sources import StoredLogits, effective_logits, row_runs
 from tensordist._kernels.tiled_softmax import Softmax, Tiling, is_vocabulary
 
@@ -68,8 +69,8 @@ def _leading(logits: Tensor, count_among: Callable[[Tensor], Tensor], most: int 
         if not may_retry or length == classes or not (count > length).any():
             break
         length = min(classes, 16 * length)
-    count = count.clamp(1, length).expand(*logits.shape[:-1], 1)
-    least = largest.gather(-1, count - 1).clamp_min(torch.finfo(logits.dtype).min)
+    count = clamp(count, 1, length).expand(*logits.shape[:-1], 1)
+    least = clamp(largest.gather(-1, count - 1), min=torch.finfo(logits.dtype).min)
     is_tied, room = logits == least, count - (largest > least).sum(-1, keepdim=True)
     return (logits > least) | (is_tied & (is_tied.cumsum(-1, dtype=torch.int32) <= room))
 

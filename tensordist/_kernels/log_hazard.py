@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp, largest_exponent, log1mexp
 from tensordist._kernels.near_zero import log1p_over
 from tensordist._kernels.precision import uses_float64
@@ -28,7 +29,7 @@ def log_cdf_at_log_hazard(log_hazard: Tensor, hazard: Tensor | None = None) -> T
     """`log(1 - exp(-hazard))`, finite after the hazard underflows. Pass `hazard` if it has more digits."""
     negligible = log_hazard < _NEGLIGIBLE
     if hazard is None:
-        hazard = log_hazard.clamp(max=_CERTAIN).exp()
+        hazard = clamp(log_hazard, max=_CERTAIN).exp()
     return torch.where(negligible, log_hazard, log1mexp(-hazard.masked_fill(negligible, 1)))
 
 
@@ -40,7 +41,7 @@ def log_hazard_at_log_cdf(log_cdf: Tensor) -> Tensor:
 
 def log_hazard_at_logit(logit: Tensor) -> Tensor:
     """The same from the logit of the cdf, which keeps the upper tail too."""
-    return torch.where(logit < _NEGLIGIBLE, logit, torch.log(-logsigmoid(-logit.clamp(min=_NEGLIGIBLE))))
+    return torch.where(logit < _NEGLIGIBLE, logit, torch.log(-logsigmoid(-clamp(logit, min=_NEGLIGIBLE))))
 
 
 @uses_float64

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from containers import needs_gradient
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import Constant
 from tensordist._kernels.row_chunks import may_occur
 
@@ -48,7 +49,7 @@ def with_infinite_slope(log_probs: Tensor, factor: Tensor) -> Tensor:
 def outcome_entropy(log_prob: Tensor) -> Tensor:
     """-p log(p), from log(p)."""
     # Far below where the exponential is 0, and small enough for a product with any gradient.
-    finite = log_prob.clamp(min=-1e4)
+    finite = clamp(log_prob, min=-1e4)
     return finite.exp() * -finite
 
 
@@ -62,14 +63,14 @@ def outcome_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
     p_is_zero, q_is_zero = log_p == -math.inf, log_q == -math.inf
     has_zero = p_is_zero | q_is_zero
     p, gap = log_p.exp(), (log_q - log_p).masked_fill(has_zero, 0)
-    growth = torch.where(has_zero | (gap > 1), log_q.exp() - p, p * gap.clamp(max=2).expm1())
+    growth = torch.where(has_zero | (gap > 1), log_q.exp() - p, p * clamp(gap, max=2).expm1())
     return torch.addcmul(growth, p, gap, value=-1).masked_fill(q_is_zero & ~p_is_zero, math.inf)
 
 
 def outcome_js_share(log_p: Tensor, log_q: Tensor) -> Tensor:
     """An outcome adds `p + q` times this to a Jensen-Shannon divergence. It is never negative."""
-    gap = log_p.clamp(min=-1e4) - log_q.clamp(min=-1e4)
-    half, size = gap.clamp(-2, 2) / 2, gap.abs()
+    gap = clamp(log_p, min=-1e4) - clamp(log_q, min=-1e4)
+    half, size = clamp(gap, -2, 2) / 2, gap.abs()
     near = half * half.tanh() - torch.log1p(2 * (half / 2).sinh().square())
     far = math.log(2) - torch.log1p((-size).exp()) - size * (-size).sigmoid()
     return torch.where(size < 1, near, far) / 2

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.quadrature import tanh_sinh
 
 _ORDER = 129
@@ -20,8 +21,8 @@ def logistic_rule(bend: Tensor) -> tuple[Tensor, Tensor]:
     The three panels meet at the bend and at 0, where their nodes crowd, so any sharpness is resolved.
     """
     points, _, shares = tanh_sinh(_ORDER, bend)
-    bend = bend.detach().clamp(-750, 750).unsqueeze(-1)
-    low, high = bend.clamp(max=0), bend.clamp(min=0)
+    bend = clamp(bend.detach(), -750, 750).unsqueeze(-1)
+    low, high = clamp(bend, max=0), clamp(bend, min=0)
     nodes = torch.cat((low - _TAIL * points, bend * points, high + _TAIL * points), -1)
     outer = (_TAIL * shares).expand(*bend.shape[:-1], -1)
     return nodes, torch.cat((outer, bend.abs() * shares, outer), -1) * logistic_log_density(nodes).exp()

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.devices import constant_table
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.quadrature import gauss_legendre
@@ -24,7 +25,7 @@ def _rule(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     around = torch.linspace(-_REACH, _REACH, 5, dtype=loc.dtype, device=loc.device)
     peaks = [torch.minimum(bend, k * spread) + around for k in range(3)]
     at_bend = bend + constant_table((-40, -12, -4, 0, 4, 12, 40), loc) / spread
-    at_bend = torch.minimum(at_bend.clamp(min=-_REACH), peaks[2][..., -1:])
+    at_bend = torch.minimum(clamp(at_bend, min=-_REACH), peaks[2][..., -1:])
     edges = torch.cat([*peaks, at_bend], -1).sort(-1).values.unsqueeze(-1)
     nodes, weights = gauss_legendre(16, loc)
     widths = edges.diff(dim=-2)
@@ -66,7 +67,7 @@ def mean_log_sigmoids(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
 def tilted_peak(loc: Tensor, scale: Tensor, power: Tensor) -> Tensor:
     """Where the density of u over `sigmoid(u) sigmoid(-u)**power` is highest. It can have two peaks."""
     peak = _highest_peak(loc.detach(), scale.detach(), power)
-    fall = (1 - scale.detach().square() * (1 + power) * peak.sigmoid() * (-peak).sigmoid()).clamp(min=1e-10)
+    fall = clamp(1 - scale.detach().square() * (1 + power) * peak.sigmoid() * (-peak).sigmoid(), min=1e-10)
     for _ in range(3):  # Newton's steps, each of which also makes one more derivative right.
         peak = peak + _slope(peak, loc, scale, power) / fall
     return peak
@@ -78,7 +79,7 @@ def _slope(u: Tensor, loc: Tensor, scale: Tensor, power: Tensor) -> Tensor:
 
 def _highest_peak(loc: Tensor, scale: Tensor, power: Tensor) -> Tensor:
     # The slope falls on each side of (-turn, turn), so each side has at most one peak.
-    variance, turn = scale.square(), 2 * torch.acosh((scale * (1 + power).sqrt() / 2).clamp(min=1))
+    variance, turn = scale.square(), 2 * torch.acosh(clamp(scale * (1 + power).sqrt() / 2, min=1))
     low = torch.stack([torch.minimum(loc - variance, -turn), turn])
     high = torch.stack([-turn, torch.maximum(loc + power * variance, turn)])
     for _ in range(50):

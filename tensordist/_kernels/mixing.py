@@ -10,13 +10,14 @@ from torch.nn.functional import pad
 
 from containers import is_free_to_read, is_traced, needs_gradient
 from tensordist._kernels.chunked import chunk_size
+from tensordist._kernels.clamping import clamp
 
 
 def log_sum_exp(terms: Tensor, dim: int) -> Tensor:
     """`torch.logsumexp`, whose own gradient is NaN where every term is -inf."""
     top = terms.detach().amax(dim, keepdim=True)
     total = (terms - top.nan_to_num(0.0, 0.0, 0.0)).exp().sum(dim)
-    return total.clamp(min=0.5).log() + top.squeeze(dim)
+    return clamp(total, min=0.5).log() + top.squeeze(dim)
 
 
 def least_float_where(holds: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor, whole: bool) -> Tensor:
@@ -51,7 +52,7 @@ def _digit_by_digit(holds: Callable[[Tensor], Tensor], low: Tensor, high: Tensor
     found = torch.full_like(low, info.min)
     for shift in range(info.bits - width, -1, -width):
         last = (found ^ (digits << shift)) | (2**shift - 1)  # The highest rank that has each digit.
-        reached = holds(_ranked(last.clamp(low, high))) & (last >= low) | (last >= high)
+        reached = holds(_ranked(clamp(last, low, high))) & (last >= low) | (last >= high)
         found = found ^ ((reached.cumsum(0) == 0).sum(0, dtype=low.dtype) << shift)
     return found
 
@@ -89,7 +90,7 @@ def following_root(
 
 def bounded_exp(x: Tensor) -> Tensor:
     """`exp`, with room below overflow for the products of a backward pass, and with 0 for NaN."""
-    return x.nan_to_num(-math.inf).clamp(max=0.75 * math.log(torch.finfo(x.dtype).max)).exp()
+    return clamp(x.nan_to_num(-math.inf), max=0.75 * math.log(torch.finfo(x.dtype).max)).exp()
 
 
 def log_sum_of_runs(keys: Tensor, terms: Tensor) -> Tensor:
@@ -97,4 +98,4 @@ def log_sum_of_runs(keys: Tensor, terms: Tensor) -> Tensor:
     run = pad(keys[..., 1:] != keys[..., :-1], (1, 0)).cumsum(-1)
     top = torch.full_like(terms, -math.inf).scatter_reduce(-1, run, terms.detach(), "amax").gather(-1, run)
     total = torch.zeros_like(terms).scatter_add(-1, run, (terms - top.nan_to_num(0.0, 0.0, 0.0)).exp())
-    return total.gather(-1, run).clamp(min=0.5).log() + top
+    return clamp(total.gather(-1, run), min=0.5).log() + top

@@ -8,6 +8,7 @@ from torch import Generator, Size, Tensor
 from torch.nn.functional import pad
 
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import complement, sample_along_rows
 from tensordist._kernels.count_log_probs import poisson_log_prob
 from tensordist._kernels.count_samplers import sample_binomial
@@ -25,7 +26,7 @@ def log_prob_by_factorials(counts: Tensor, log_probs: Tensor) -> Tensor:
 def log_prob_by_poissons(counts: Tensor, log_probs: Tensor) -> Tensor:
     """The same as a ratio of Poisson masses, in which no large terms are left to cancel."""
     total = counts.sum(-1, keepdim=True)
-    floored = log_probs.clamp(min=-200.0)  # The mean must not underflow; below this the result is linear.
+    floored = clamp(log_probs, min=-200.0)  # The mean must not underflow; below this the result is linear.
     terms = counts * (log_probs - floored) + poisson_log_prob(total * floored.exp(), counts)
     return terms.sum(-1) - poisson_log_prob(total, total).squeeze(-1)
 
@@ -46,9 +47,9 @@ def _mean_log_poisson(trials: int, probs: Tensor, rest_probs: Tensor) -> Tensor:
         # The summand is a smooth bell, so a stride of a fraction of its width leaves no error in float64.
         reach = 9 * (mean * mean_of_rest / trials).detach().sqrt() + 12
         stride = (2 * reach / _ENTROPY_NODES).ceil()
-        counts = (mean.detach() - stride * (_ENTROPY_NODES // 2)).floor().clamp(min=0) + stride * counts
+        counts = clamp((mean.detach() - stride * (_ENTROPY_NODES // 2)).floor(), min=0) + stride * counts
     own, whole = poisson_log_prob(mean, counts), poisson_log_prob(total, total)
-    rest = poisson_log_prob(mean_of_rest, (trials - counts).clamp(min=0))
+    rest = poisson_log_prob(mean_of_rest, clamp(trials - counts, min=0))
     weights = (stride * (own + rest - whole).exp()).masked_fill(counts > trials, 0)
     return (weights * own.masked_fill(weights == 0, 0)).sum(-1)
 
@@ -56,7 +57,7 @@ def _mean_log_poisson(trials: int, probs: Tensor, rest_probs: Tensor) -> Tensor:
 def multinomial_mode(trials: int | Tensor, probs: Tensor) -> Tensor:
     """The counts that get each trial in turn for the largest `probs / (count + 1)`."""
     # Those are `floor(scale * probs)` for a scale found by bisection, and one more for some tied classes.
-    scale = (torch.zeros_like(probs[..., :1]) + (trials - 0.5)).clamp(min=0)
+    scale = clamp(torch.zeros_like(probs[..., :1]) + (trials - 0.5), min=0)
     for halving in range(50):
         larger = scale + (probs.shape[-1] + 1) * 0.5**halving
         scale = torch.where((larger * probs).floor().sum(-1, keepdim=True) <= trials, larger, scale)

@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 
 from containers import needs_gradient
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, ONE, Constant, straight_through
 from tensordist._kernels.native import native
 from tensordist._kernels.precision import has_float64, uses_float64
@@ -47,7 +48,7 @@ def normal_log_cdf(z: Tensor) -> Tensor:
     # inside an exponential, and is noise or infinite a few thousand deviations out.
     square_overflows = 2 * math.sqrt(torch.finfo(z.dtype).max)
     is_lower = z < 0
-    depth = (torch.where(is_lower, z, 0.0) * -SQRT_HALF).clamp(max=square_overflows)
+    depth = clamp(torch.where(is_lower, z, 0.0) * -SQRT_HALF, max=square_overflows)
     lower = _log_half_erfcx(depth) - depth * depth
     upper = torch.log1p(-0.5 * torch.erfc(torch.where(is_lower, 0.0, z) * SQRT_HALF))
     return torch.where(is_lower, lower, upper)
@@ -59,7 +60,7 @@ def _log_half_erfcx(x: Tensor) -> Tensor:
         return plain
     # torch's derivatives of erfcx lose a factor of x² in each order. Far out they come from its series instead.
     start = _ERFCX_SERIES_START[x.dtype]
-    far = x.clamp(min=start / 2)
+    far = clamp(x, min=start / 2)
     series = polynomial(far.reciprocal().square(), _LOG_ERFCX_SERIES) - far.log()
     return torch.where(x < start, plain, straight_through(plain, series))
 
@@ -86,10 +87,10 @@ def normal_quantile_at_logit(logit: Tensor) -> Tensor:
     """Return Φ⁻¹(sigmoid(logit)) for any finite float64 logit."""
     is_upper = logit > 0
     depth = -logsigmoid(torch.where(is_upper, -logit, logit))
-    z = -ndtri((-depth.clamp(max=_DEEPEST)).exp())
+    z = -ndtri((-clamp(depth, max=_DEEPEST)).exp())
     if may_occur(depth > _DEEPEST):
         # The tail is exp(-w²) erfcx(w) / 2 at w = z / √2, and out here the second factor hardly changes.
-        far = depth.clamp(min=_DEEPEST)
+        far = clamp(depth, min=_DEEPEST)
         w = far.sqrt()
         for _ in range(5):
             w = (far + (0.5 * torch.special.erfcx(w)).log()).sqrt()
@@ -99,7 +100,7 @@ def normal_quantile_at_logit(logit: Tensor) -> Tensor:
 
 def normal_log_hazard(z: Tensor) -> Tensor:
     """Return log(φ(z) / Φ(-z)) in float64. Far out, only the series has the digits of the gradient."""
-    lower, middle, far = z.clamp(-1e150, 0), z.clamp(0, 100), z.clamp(min=100)
+    lower, middle, far = clamp(z, -1e150, 0), clamp(z, 0, 100), clamp(z, min=100)
     below = -0.5 * lower.square() - HALF_LOG_TWO_PI - normal_log_cdf(-lower)
     above = 0.5 * math.log(2 / math.pi) - torch.special.erfcx(middle * SQRT_HALF).log()
     r = far.reciprocal().square()
@@ -124,7 +125,7 @@ def normal_entropy(scale: Tensor) -> Tensor:
 def standardised(offset: Tensor, scale: Tensor) -> Tensor:
     """Return `offset / scale` within reach. A quotient that overflows sends 0 * inf into a gradient."""
     reach = scale.detach() * OUT_OF_REACH
-    return offset.clamp(-reach, reach) / scale
+    return clamp(offset, -reach, reach) / scale
 
 
 def folded_mean(loc: Tensor, scale: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from containers import needs_gradient
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import least_positive, straight_through
 
 
@@ -19,8 +20,8 @@ def clamp_strictly(value: Tensor, lower: Any, upper: Any) -> Tensor:
 def clamp_between(value: Tensor, lower: Any, upper: Any) -> Tensor:
     """`clamp`, where one end may be a number and the other a tensor."""
     if isinstance(lower, Tensor) == isinstance(upper, Tensor):
-        return value.clamp(lower, upper)
-    return value.clamp(min=lower).clamp(max=upper)
+        return clamp(value, lower, upper)
+    return clamp(clamp(value, min=lower), max=upper)
 
 
 def with_sigmoid_slope(point: Tensor, logit: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
@@ -45,5 +46,5 @@ def _next_inside(end: Any, way: int, like: Tensor) -> Any:
             else end + way * max(abs(end) * 0.51 * info.eps, least)
         )
     end = compact(end).to(like.dtype)
-    step = (end.detach().abs() * (0.51 * info.eps)).clamp(least, info.max)
-    return torch.add(end, step, alpha=way).clamp(-info.max, info.max)
+    step = clamp(end.detach().abs() * (0.51 * info.eps), least, info.max)
+    return clamp(torch.add(end, step, alpha=way), -info.max, info.max)

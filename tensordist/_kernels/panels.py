@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.devices import constant_table
 from tensordist._kernels.quadrature import tanh_sinh
 from tensordist._kernels.row_chunks import may_occur
@@ -41,7 +42,7 @@ def closed_knots(knots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if not may_occur(is_open):
             continue
         last = (sign * knots.detach()).amax(0)
-        run = (last + (last - sign * centre + width) * growth).clamp(max=_FARTHEST)
+        run = clamp(last + (last - sign * centre + width) * growth, max=_FARTHEST)
         runs.append(torch.where(is_open, sign * run, middle))
     return torch.cat([knots, *runs]).sort(dim=0, stable=True).values, centre, width
 
@@ -55,7 +56,7 @@ def panel_rule(knots: Tensor, centre: Tensor, width: Tensor) -> tuple[Tensor, Te
     low, high, plain = knots[:-1, None], knots[1:, None], knots.detach()
     log_distances = torch.stack([(plain - centre).abs() + width, plain - plain[0], plain[-1] - plain]).log()
     changes = log_distances.diff(dim=1).nan_to_num(0.0, 0.0, 0.0)
-    bend = changes.gather(0, changes.abs().argmax(0, keepdim=True))[0, :, None].clamp(-700, 700)
+    bend = clamp(changes.gather(0, changes.abs().argmax(0, keepdim=True))[0, :, None], -700, 700)
     bend = bend.masked_fill(bend.abs() < 1e-3, 1e-3)
     steps, rests, weights = (leading(x, centre.ndim) for x in tanh_sinh(PANEL_ORDER, knots, 3.1))
     # Each node is measured from the nearer end, where it may need all its digits.

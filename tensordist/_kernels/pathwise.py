@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from containers import is_recorded, needs_gradient
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.implicit import partial_derivatives, with_slopes
 from tensordist._kernels.incomplete import log_beta_tail_at_logit
@@ -43,7 +44,7 @@ def follow_log_gamma(a: Tensor, logs: Tensor) -> Tensor:
     if not _moves(a):
         return logs
     log_level = (a * logs - (a + 1).lgamma()).detach()
-    moving = follow_gamma(a, logs.clamp(min=_LOG_TINY).exp()).log()
+    moving = follow_gamma(a, clamp(logs, min=_LOG_TINY).exp()).log()
     return straight_through(logs, torch.where(logs < _LOG_TINY, (log_level + (a + 1).lgamma()) / a, moving))
 
 
@@ -105,7 +106,7 @@ def exact_slope(a: Tensor, b: Tensor, logits: Tensor) -> Tensor:
 def _quick_slope(a: Tensor, b: Tensor, logits: Tensor) -> Tensor:
     """torch's approximation, and limiting forms where that fails. It is good to about 1e-3, and 1e-2 at worst."""
     # Near 0 the slope is linear in the logit, and near 1 it is constant.
-    inner = logits.clamp(-20 - b.log1p(), 20 + a.log1p())
+    inner = clamp(logits, -20 - b.log1p(), 20 + a.log1p())
     x = inner.sigmoid()
     slope = torch._dirichlet_grad(x, a, a + b) / x
     low, high = torch.minimum(a, b), torch.maximum(a, b)
@@ -115,8 +116,8 @@ def _quick_slope(a: Tensor, b: Tensor, logits: Tensor) -> Tensor:
         of_small = (torch._standard_gamma_grad(low, rate * size) - size / 2) / x
         lopsided = torch.where(a < b, of_small, size / (-inner).sigmoid()) / rate
         normal = (1 - (inner - (a / b).log()) * b / (2 * (a + b))) / a
-        slope = torch.where(low > 1e6, normal, torch.where(high > 30 * low.clamp(min=10), lopsided, slope))
-    return slope + (inner - logits).clamp(min=0) / a
+        slope = torch.where(low > 1e6, normal, torch.where(high > 30 * clamp(low, min=10), lopsided, slope))
+    return slope + clamp(inner - logits, min=0) / a
 
 
 define_elementwise("beta_logit_slope", _quick_slope)

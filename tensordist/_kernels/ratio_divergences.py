@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.gamma_forms import (
     beta_log_prob_of_logs,
     dirichlet_entropy,
@@ -56,7 +57,7 @@ def _mean_log1p_square(half_df: Tensor, shift: Tensor, log_spread: Tensor) -> Te
     square = shift.square()
     h, log_square, spread = half_df.detach(), square.detach().log1p(), log_spread.detach()
     low = -torch.logaddexp(spread, h.log1p() + log_square) - 1
-    high = torch.minimum((log_square - spread).clamp(min=0) + 2, (_DEPTH / h).expm1().log())
+    high = torch.minimum(clamp(log_square - spread, min=0) + 2, (_DEPTH / h).expm1().log())
     log_s, weights = _spreading_grid(low, high, h, FRULLANI_POINTS)
 
     log_damping, log_widening = logsigmoid(-log_s), logsigmoid(-log_s - log_spread)
@@ -71,7 +72,7 @@ def mean_log1p_norm(half_df: Tensor, shift: Tensor, factor: Tensor) -> Tensor:
     h, log_square, plain = half_df.detach(), shift.detach().square().sum(-1).log1p(), factor.detach()
     widest, sharpest = sum_of_squares(plain).log(), sum_of_squares(invert_tril(plain)).log()
     low = -torch.logaddexp(widest, h.log1p() + log_square) - 1
-    high = torch.minimum((log_square + sharpest).clamp(min=0) + 2, (_DEPTH / h).expm1().log())
+    high = torch.minimum(clamp(log_square + sharpest, min=0) + 2, (_DEPTH / h).expm1().log())
     low, high = torch.broadcast_tensors(low, high)
     log_s, weights = _spreading_grid(low, high, h, FRULLANI_POINTS)
 
@@ -103,7 +104,7 @@ def _fisher_fall(a: Tensor, b: Tensor, log_x: Tensor) -> Tensor:
 def fisher_divergence(a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) -> Tensor:
     """The KL of F(2 a, 2 b) against F(2 other_a, 2 other_b), all of one shape."""
     variance = (1 / a + 1 / b).detach()
-    width = variance.sqrt().clamp(max=1.0)
+    width = clamp(variance.sqrt(), max=1.0)
     # Where the other log-density falls exponentially, it holds the integrand up for longer.
     depth = _DEPTH + (other_a / other_b).detach().log().abs()
     bulk = (2 * depth * variance).sqrt()
@@ -136,7 +137,7 @@ def _beta_jensen_gap(a: Tensor, b: Tensor, margin: Tensor) -> Tensor:
     reach = log_s.sigmoid() / (total * mean)
     rise, drop = b * reach, a * reach
     steep = logsigmoid(-log_s) - log_light_damping + drop
-    log_quotient = a * log1pmx(rise) + b * torch.where(drop < 0.5, log1pmx(-drop.clamp(max=0.5)), steep)
+    log_quotient = a * log1pmx(rise) + b * torch.where(drop < 0.5, log1pmx(-clamp(drop, max=0.5)), steep)
     transform = (a * log_heavy_damping + b * log_light_damping).exp()
     gap = -(transform * log_quotient.expm1() * weights).sum(0)
     return torch.where(touches, mean_log_ratio(total) - mean_log_ratio(a), gap)

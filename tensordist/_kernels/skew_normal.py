@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, log1mexp, safe_log
 from tensordist._kernels.knot_rules import KNOT_ORDER, rule_between, smooth_rule
 from tensordist._kernels.near_zero import magnitude
@@ -26,7 +27,7 @@ def stretch(skew: Tensor) -> Tensor:
 
 def _log_short_tail(distance: Tensor, skew: Tensor) -> Tensor:
     """log P(Z < -distance), for both >= 0. Taken as Φ less twice Owen's T, it would cancel entirely."""
-    start = (distance * stretch(skew)).clamp(max=1e150)
+    start = clamp(distance * stretch(skew), max=1e150)
     length = 2 * _DEPTH / (start + (start.square() + 2 * _DEPTH).sqrt()).detach()
     steps, weights = smooth_rule(torch.zeros_like(length), length, TAIL_POINTS)
     points, share = start.unsqueeze(-1) + steps, (SQRT_HALF * skew / stretch(skew)).unsqueeze(-1)
@@ -37,7 +38,7 @@ def _log_short_tail(distance: Tensor, skew: Tensor) -> Tensor:
 def log_cdf(z: Tensor, skew: Tensor) -> Tensor:
     distance = magnitude(z)
     short, both = _log_short_tail(distance, magnitude(skew)), normal_log_cdf(-distance) + math.log(2)
-    long = both + torch.log1p(-(short - both).nan_to_num(-math.inf).clamp(max=-0.5).exp())
+    long = both + torch.log1p(-clamp((short - both).nan_to_num(-math.inf), max=-0.5).exp())
     outer = torch.where((z < 0) == (skew < 0), long, short)
     # Just past the centre of a strong skew, the mass below is still too small to be a complement.
     is_small = (skew > 1) & (distance < 0.5)
@@ -48,7 +49,7 @@ def log_cdf(z: Tensor, skew: Tensor) -> Tensor:
 def mode(skew: Tensor) -> Tensor:
     """It is `skew * exp(w)`, where w = log(φ(y) / Φ(y)) at y = skew * mode. Newton's steps descend to that."""
     square = skew.square()
-    w = ((1 + (2 * square.log1p()).sqrt()) / square).clamp(max=0.8).log().detach()
+    w = clamp((1 + (2 * square.log1p()).sqrt()) / square, max=0.8).log().detach()
     for _ in range(_NEWTON_STEPS):
         y = square * w.exp()
         log_ratio = -y.square() / 2 - HALF_LOG_TWO_PI - normal_log_cdf(y)
@@ -63,7 +64,7 @@ def _rule(skew: Tensor, other_skew: Tensor, shift: Tensor, ratio: Tensor) -> tup
     for sign in (-1, 1):
         knots += [sign * x * unit for x in (2.5, 6, _REACH) for unit in (width, torch.ones_like(width))]
         knots += [bend + sign * x * other_width for x in (2.5, 8)]
-    return rule_between([knot.clamp(-_REACH, _REACH) for knot in knots])
+    return rule_between([clamp(knot, -_REACH, _REACH) for knot in knots])
 
 
 def cross_entropy(skew: Tensor, other_skew: Tensor, shift: Tensor, ratio: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 
 # Stirling's series: the coefficients of 1/x, 1/x^3, 1/x^5, ...
@@ -39,7 +40,7 @@ def stirling_remainder(x: Tensor) -> Tensor:
     """
     start, length = _series_start_and_length(x)
     is_small = x < start
-    small, inverse = x.clamp(max=start + 1), x.clamp(min=start - 1).reciprocal()
+    small, inverse = clamp(x, max=start + 1), clamp(x, min=start - 1).reciprocal()
     direct = torch.addcmul(small.lgamma() + small, small - 0.5, small.log(), value=-1) - HALF_LOG_TWO_PI
     return torch.where(is_small, direct, inverse * polynomial(inverse * inverse, STIRLING_SERIES[:length]))
 
@@ -49,13 +50,13 @@ def digamma_remainder(x: Tensor) -> Tensor:
     start, length = _series_start_and_length(x)
     inverse = x.reciprocal()
     direct = torch.add(x.digamma() - x.log(), inverse, alpha=0.5)
-    square = inverse.clamp(max=1.0).square()
+    square = clamp(inverse, max=1.0).square()
     return torch.where(x < start, direct, square * polynomial(square, _DIGAMMA_SERIES[: length + 1]))
 
 
 def log1pmx(x: Tensor) -> Tensor:
     """`log1p(x) - x` for x >= -1, with full relative accuracy near 0."""
-    near = x.clamp(-0.2, 0.2)
+    near = clamp(x, -0.2, 0.2)
     v = near / (near + 2)
     square = v * v
     series = v * (square * polynomial(square, _ATANH_SERIES[: 5 if x.dtype == torch.float64 else 2]) - near)

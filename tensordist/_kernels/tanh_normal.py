@@ -13,6 +13,7 @@ from torch.nn.functional import softplus
 
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI, Constant
 from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.normal import SQRT_HALF, folded_mean, normal_cdf, normal_log_prob
@@ -53,7 +54,7 @@ def unsquash(value: Tensor, low: Tensor | None = None, high: Tensor | None = Non
         return 0.5 * (log_below - log_above), log_below + log_above
     # The gaps to the bounds are exact, where a value rescaled to (-1, 1) would round onto an end.
     value, tiny = clamp_strictly(value, low, high), torch.finfo(value.dtype).tiny
-    mean_gap = (value - low).clamp(min=tiny).sqrt() * (high - value).clamp(min=tiny).sqrt()
+    mean_gap = clamp(value - low, min=tiny).sqrt() * clamp(high - value, min=tiny).sqrt()
     u = torch.asinh(torch.sub(value, low + high, alpha=0.5) / mean_gap)
     return u, torch.add(-(0.5 * (high - low)).log(), mean_gap.log(), alpha=2)
 
@@ -116,13 +117,13 @@ def tanh_normal_variance(loc: Tensor, scale: Tensor) -> Tensor:
 def tanh_normal_peak(loc: Tensor, scale: Tensor) -> Tensor:
     """Return the u whose tanh is the mode: the root of u = loc + 2 scale² tanh u on loc's side."""
     saturated = 1e3
-    shift = magnitude(loc).clamp(max=saturated)
-    gain = 2 * scale.clamp(max=math.sqrt(saturated)).square()
+    shift = clamp(magnitude(loc), max=saturated)
+    gain = 2 * clamp(scale, max=math.sqrt(saturated)).square()
     # The equation is convex, and this start is close to its root even at gain 1, where that is triple.
     u = ((3 * gain * (gain - 1).relu()).sqrt() + (3 * shift).pow(1 / 3)).detach()
     for _ in range(_MODE_STEPS):
         squashed = u.tanh()
-        slope = (1 - gain + gain * squashed.square()).clamp(min=torch.finfo(loc.dtype).eps)
+        slope = clamp(1 - gain + gain * squashed.square(), min=torch.finfo(loc.dtype).eps)
         u = u - (u - gain * squashed - shift) / slope
     return torch.where(loc < 0, -u, u)
 
@@ -170,8 +171,8 @@ def _wide_variance(loc: Tensor, scale: Tensor) -> Tensor:
     centre, spread = loc.detach(), scale.detach()
     # The integrands peak at the bend of tanh or, in deep saturation, 4 and 2 variances short of loc.
     reach = math.sqrt(2 * drop)
-    start = (centre - spread * (4 * spread + reach)).clamp(-drop / 2, 400)
-    end = (centre - spread.square() + drop / 2).clamp(drop / 2, 450)
+    start = clamp(centre - spread * (4 * spread + reach), -drop / 2, 400)
+    end = clamp(centre - spread.square() + drop / 2, drop / 2, 450)
     # Nodes spread out away from the bend, since only the normal's own width matters there.
     bend = 4.0
     first, last = torch.asinh(start / bend), torch.asinh(end / bend)

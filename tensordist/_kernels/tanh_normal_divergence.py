@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import safe_log
 from tensordist._kernels.quadrature import gauss_legendre
 from tensordist._kernels.stirling import log_ratio
@@ -32,7 +33,7 @@ def nested_divergence(
     excess = offsets / q_scale[..., None]
     log_ratios = excess * (z + 0.5 * excess) + low_stretch + high_stretch
     change = narrowing / q_scale
-    log_scales = torch.where(change.abs() < 0.5, change.clamp(min=-0.5).log1p(), log_ratio(p_scale, q_scale))
+    log_scales = torch.where(change.abs() < 0.5, clamp(change, min=-0.5).log1p(), log_ratio(p_scale, q_scale))
     return (weights * log_ratios).sum(-1) - log_scales - (below + above).log1p()
 
 
@@ -49,7 +50,7 @@ def _normal_rule(loc: Tensor, scale: Tensor, low_bend: Tensor, high_bend: Tensor
     )
     inner = torch.stack(torch.broadcast_tensors(*((cut - loc) / scale for cut in cuts)), -1)
     end = torch.full_like(inner[..., :1], reach)
-    edges = torch.cat([-end, inner.clamp(-reach, reach), end], -1)[..., None]
+    edges = torch.cat([-end, clamp(inner, -reach, reach), end], -1)[..., None]
     nodes, weights = gauss_legendre(order, loc)
     spans = edges.diff(dim=-2)
     z = torch.addcmul(edges[..., :-1, :], spans, nodes).flatten(-2)

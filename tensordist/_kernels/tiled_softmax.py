@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from containers import in_forward_mode, is_free_to_read, is_traced
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.logit_sources import LinearLogits, LogitSource, Tile, row_runs
 
 _LOG2_E = math.log2(math.e)
@@ -110,7 +111,7 @@ class Softmax:
     def load_block(self, tile: Tile) -> None:
         """As a distribution of its own, with the weight `total`. One with no possible class has weights of 0."""
         top = self.read(tile).amax(-1, keepdim=True)
-        self.weigh(tile, top.clamp_min(torch.finfo(top.dtype).min))
+        self.weigh(tile, clamp(top, min=torch.finfo(top.dtype).min))
         self.total = self.weights.sum(-1, keepdim=True).clamp_min_(1)
         place = tile.rows, slice(tile.block, tile.block + 1)
         self._tops[place], self._totals[place] = top, self.total

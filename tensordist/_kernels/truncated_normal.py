@@ -12,6 +12,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.normal import OUT_OF_REACH, SQRT_HALF, ndtri
 
@@ -32,19 +33,19 @@ class Truncation:
         # 1 where high is the nearer bound, else -1. On a CPU, `where` costs ten times a product with it.
         one = loc.new_ones(())
         self.side = one.copysign(torch.sub(loc, low + high, alpha=0.5).detach())
-        near = (self.side * math.inf).clamp(low, high)
+        near = clamp(self.side * math.inf, low, high)
         # Clamp before dividing: an infinite quotient sends 0 * inf into the gradient of scale.
         reach = scale.detach() * OUT_OF_REACH
-        depth = ((loc - near) * self.side).clamp(min=-reach) / scale
-        width = (high - low).clamp(max=reach + reach) / scale
+        depth = clamp((loc - near) * self.side, min=-reach) / scale
+        width = clamp(high - low, max=reach + reach) / scale
 
-        self.growth, self.hazard = _linear_hazard(depth.clamp(min=-0.1), one)
+        self.growth, self.hazard = _linear_hazard(clamp(depth, min=-0.1), one)
         total_growth, flat_exposure = self.growth * width, self.hazard * width
         self.exposure = torch.addcmul(flat_exposure, flat_exposure, total_growth, value=0.5)
         self.is_linear = (depth > far) | (total_growth < narrow)
         self.origin = torch.where(self.is_linear, near, loc)
 
-        self.near_edge = depth.clamp(max=far) * SQRT_HALF
+        self.near_edge = clamp(depth, max=far) * SQRT_HALF
         self.near_tail = torch.erfc(self.near_edge)
         self.far_tail = torch.erfc(torch.add(self.near_edge, width, alpha=SQRT_HALF))
         self.width = width
@@ -59,7 +60,7 @@ class Truncation:
             (self.far_tail - self.near_tail).mul_(math.sqrt(math.pi / 2)),
         )
         # One comparison finds the infinite values too, and lets NaN through.
-        outside = (value.clamp(self.low, self.high).nan_to_num() - value).abs() > 0
+        outside = (clamp(value, self.low, self.high).nan_to_num() - value).abs() > 0
         step = (value - self.origin).masked_fill(outside, 0) / self.scale
         slope = torch.add((self.origin - self.loc) / self.scale, step, alpha=0.5)
         surprise = torch.addcmul(minus_mass.neg_().log() + self.scale.log(), step, slope)
@@ -68,9 +69,9 @@ class Truncation:
     def sample(self, uniform: Tensor) -> Tensor:
         """Return the quantile of uniform noise, whose own resolution limits how far into a tail it goes."""
         eps = torch.finfo(uniform.dtype).eps
-        nearer = torch.addcmul(self.side.relu(), self.side, uniform, value=-1).clamp(eps, 1 - eps)
+        nearer = clamp(torch.addcmul(self.side.relu(), self.side, uniform, value=-1), eps, 1 - eps)
         z = ndtri(torch.lerp(self.near_tail, self.far_tail, nearer) * 0.5)
-        return self._place(z, torch.log1p(nearer * self.minus_share)).clamp(self.low, self.high)
+        return clamp(self._place(z, torch.log1p(nearer * self.minus_share)), self.low, self.high)
 
     def quantile(self, below: Tensor, above: Tensor) -> Tensor:
         """Return the point with these positive masses on its two sides, however small either is."""
@@ -81,15 +82,17 @@ class Truncation:
         upper = farther * self.near_tail + nearer * self.far_tail
         lower = farther * torch.erfc(-self.near_edge) + nearer * torch.erfc(-far_edge)
         is_upper = upper < lower
-        z = ndtri((0.5 * torch.where(is_upper, upper, lower)).clamp(min=tiny))
+        z = ndtri(clamp(0.5 * torch.where(is_upper, upper, lower), min=tiny))
         lost = nearer * self.minus_share
         log_survival = torch.where(
             lost > -0.5,
-            lost.clamp(min=-0.5).log1p(),
-            (farther + nearer * torch.exp(-self.exposure)).clamp(min=tiny).log(),
+            clamp(lost, min=-0.5).log1p(),
+            clamp(farther + nearer * torch.exp(-self.exposure), min=tiny).log(),
         )
         value = self._place(torch.where(is_upper, z, -z), log_survival)
-        return straight_through(value.clamp(self.low, self.high), value)  # Rounding may take it past a bound.
+        return straight_through(
+            clamp(value, self.low, self.high), value
+        )  # Rounding may take it past a bound.
 
     def _place(self, minus_z: Tensor, log_survival: Tensor) -> Tensor:
         """Return the value at a standard normal quantile or, where the hazard is linear, at a log survival."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.normal import OUT_OF_REACH
 from tensordist._kernels.quadrature import gauss_legendre
@@ -42,12 +43,12 @@ class Grid:
         order, drop = _ORDER_AND_DROP[loc.dtype]
         self.nodes, self.weights = gauss_legendre(order, loc)
         # Any origin gives the same integrals. One that follows loc makes its gradient cancel when narrow.
-        self.mode = loc.detach().clamp(low, high)
+        self.mode = clamp(loc.detach(), low, high)
         self.depth = (self.mode - loc) / scale
         depth = self.depth.detach().abs()
         reach = scale.detach() * (2 * drop / (depth + depth.hypot(depth.new_full((), math.sqrt(2 * drop)))))
-        reach = reach.clamp(min=torch.finfo(loc.dtype).tiny)
-        self.start, self.end = (low - self.mode).clamp(min=-reach), (high - self.mode).clamp(max=reach)
+        reach = clamp(reach, min=torch.finfo(loc.dtype).tiny)
+        self.start, self.end = clamp(low - self.mode, min=-reach), clamp(high - self.mode, max=reach)
         self.span = self.end - self.start
         self.offsets = torch.addcmul(self.start[..., None], self.span[..., None], self.nodes)
         self.energies = self.energies_at(self.offsets)
@@ -119,15 +120,15 @@ def _polish_lower_quantile(normal: Parameters, log_probability: Tensor, value: T
     truncation = Truncation(*normal)
     # The log density lies under its tangent at the bound. That gives a floor for the quantile, which
     # catches an overshoot, and is the answer when the quantile is so near the bound that Newton crawls.
-    edge = torch.maximum(low, loc.clamp(low, high) - 2 * OUT_OF_REACH * scale)
-    steepness = ((loc - edge) / scale).clamp(min=1)
+    edge = torch.maximum(low, clamp(loc, low, high) - 2 * OUT_OF_REACH * scale)
+    steepness = clamp((loc - edge) / scale, min=1)
     log_rise = log_probability - truncation.log_density(edge) + steepness.log() - scale.log()
     floor = torch.minimum(edge + scale * softplus(log_rise, threshold=40) / steepness, high)
     value = torch.maximum(value, floor)
     for _ in range(_NEWTON_STEPS):
         log_cdf = -softplus(-log_odds(normal, value), threshold=40)
         step = (log_probability - log_cdf) * torch.exp(log_cdf - truncation.log_density(value))
-        value = torch.where(value > low, value + step, value).clamp(floor, high)
+        value = clamp(torch.where(value > low, value + step, value), floor, high)
     return value
 
 
@@ -158,4 +159,4 @@ def divergence_from_uniform(p: Parameters, low: Tensor, high: Tensor) -> Tensor:
     log_heights = -grid.energies - grid.mean_height.log()[..., None]
     # f log f - f + 1 is never negative, and does not feel the rounding of f's normaliser.
     within = ((log_heights * log_heights.exp() - log_heights.expm1()) * grid.weights).sum(-1)
-    return (within + torch.log1p(margin.clamp(min=0) / grid.span)).masked_fill(is_uncovered, math.inf)
+    return (within + torch.log1p(clamp(margin, min=0) / grid.span)).masked_fill(is_uncovered, math.inf)

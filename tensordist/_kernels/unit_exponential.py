@@ -6,6 +6,7 @@ Every closed form is 0 / 0 at rate 0, and has lost its digits well before, so sm
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log_add_exp, safe_log, straight_through
 from tensordist._kernels.stirling import polynomial
 
@@ -29,7 +30,7 @@ def _series(rate: Tensor, coefficients: tuple[float, ...]) -> Tensor:
 
 
 def _regimes(rate: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return rate < _SERIES_END, rate.clamp(max=2 * _SERIES_END), rate.clamp(min=_SERIES_END / 2)
+    return rate < _SERIES_END, clamp(rate, max=2 * _SERIES_END), clamp(rate, min=_SERIES_END / 2)
 
 
 def log_peak(rate: Tensor) -> Tensor:
@@ -60,9 +61,9 @@ def entropy(rate: Tensor) -> Tensor:
 def quantile(slope: Tensor, level: Tensor) -> Tensor:
     """`log1p(level * expm1(slope)) / slope`: the quantile of the density exp(slope * x), rising or not."""
     is_small = slope.abs() < (2e-3 if slope.dtype == torch.float64 else 0.1)
-    small, large = slope.clamp(-1, 1), slope.masked_fill(is_small, 1)
+    small, large = clamp(slope, -1, 1), slope.masked_fill(is_small, 1)
     spread = level * (1 - level)
     series = level + spread * small * (0.5 + small * ((1 - 2 * level) / 6 + small * (1 - 6 * spread) / 24))
     closed = log_add_exp(torch.log1p(-level), safe_log(level) + large) / large
     value = torch.where(is_small, series, closed)
-    return straight_through(value.clamp(0, 1), value)
+    return straight_through(clamp(value, 0, 1), value)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Generator, Size, Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import (
     entropy_of_logits,
     log_softmax,
@@ -188,14 +189,14 @@ def softmax_log_prob(source: LogitSource, index: Tensor) -> Tensor:
     shape = torch.broadcast_shapes(source.shape, index.shape)
     rows = (1,) * (len(shape) - len(source.shape)) + source.shape
     order = sorted(range(len(shape)), key=lambda dim: rows[dim] == 1)
-    nearest = index.nan_to_num(0.0).clamp(0, source.classes - 1).long()
+    nearest = clamp(index.nan_to_num(0.0), 0, source.classes - 1).long()
     by_row = nearest.expand(shape).permute(order)
     places, is_allowed = by_row.reshape(source.shape.numel(), -1), None
     if isinstance(source, StoredLogits) and (mask := source.tensors[1]) is not None:
         is_allowed = mask.gather(-1, places.view(*source.shape, -1)).view(places.shape)
     found = in_tiles(_LogProb(places, is_allowed), source).view(by_row.shape)
     found = found.permute([order.index(dim) for dim in range(len(shape))]).contiguous()
-    outside = index.detach().clamp(max=-math.inf).to(found.dtype) if index.is_floating_point() else -math.inf
+    outside = clamp(index.detach(), max=-math.inf).to(found.dtype) if index.is_floating_point() else -math.inf
     return torch.where(nearest == index, found, outside)
 
 

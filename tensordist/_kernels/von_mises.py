@@ -11,6 +11,7 @@ import torch
 from torch import Generator, Size, Tensor
 
 from containers import is_free_to_read, is_recorded
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.noise import uniform_noise
 from tensordist._kernels.normal import normal_icdf
 from tensordist._kernels.operators import define_elementwise, random_token
@@ -40,14 +41,14 @@ def normaliser(concentration: Tensor) -> Tensor:
     """Return 2 π exp(-κ) I₀(κ), the integral of exp(-energy)."""
     # i0e has the right value, but its gradient is i1e - i0e, which is noise at a large concentration.
     start, length = _SERIES_START_AND_LENGTH[concentration.dtype]
-    large = concentration.clamp(min=start - 1)
+    large = clamp(concentration, min=start - 1)
     series = polynomial(large.reciprocal(), _I0_SERIES[:length]) * large.rsqrt() * math.sqrt(TURN)
     return torch.where(concentration < start, TURN * torch.special.i0e(concentration), series)
 
 
 def mean_cosine(concentration: Tensor) -> Tensor:
     """Return E[cos θ] = I₁(κ) / I₀(κ)."""
-    small = concentration.clamp(max=2)
+    small = clamp(concentration, max=2)
     ratio = torch.special.i1e(small) / torch.special.i0e(small)
     return torch.where(concentration < 1, ratio, 1 - circular_variance(concentration))
 
@@ -55,7 +56,7 @@ def mean_cosine(concentration: Tensor) -> Tensor:
 def circular_variance(concentration: Tensor) -> Tensor:
     """Return 1 - E[cos θ]."""
     start, length = _SERIES_START_AND_LENGTH[concentration.dtype]
-    small, inverse = concentration.clamp(max=start + 1), concentration.clamp(min=start - 1).reciprocal()
+    small, inverse = clamp(concentration, max=start + 1), clamp(concentration, min=start - 1).reciprocal()
     series = inverse * polynomial(inverse, _GAP_SERIES[:length]) / polynomial(inverse, _I0_SERIES[:length])
     return torch.where(concentration < start, 1 - torch.special.i1e(small) / torch.special.i0e(small), series)
 
@@ -90,7 +91,7 @@ def _log_mass_beyond(angle: Tensor, concentration: Tensor) -> Tensor:
 
 def wrapped(angle: Tensor) -> Tensor:
     """Return the same angle in [-π, π]. Adding π to take a remainder would round a small one away."""
-    return (angle - TURN * (angle / TURN).round()).clamp(-math.pi, math.pi)
+    return clamp(angle - TURN * (angle / TURN).round(), -math.pi, math.pi)
 
 
 def _folded(angle: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -143,13 +144,13 @@ def _upper_quantile(tail: Tensor, concentration: Tensor) -> Tensor:
     last = math.pi * (1 - torch.finfo(tail.dtype).eps)
     target = (tail * normaliser(concentration)).log()
     # At a large concentration sin(θ / 2) is nearly normal, and at a small one θ is nearly uniform.
-    normal = 2 * torch.asin((-0.5 * normal_icdf(tail) * concentration.rsqrt()).clamp(max=1))
-    angle = torch.minimum(normal, math.pi * (1 - 2 * tail)).clamp(max=last)
+    normal = 2 * torch.asin(clamp(-0.5 * normal_icdf(tail) * concentration.rsqrt(), max=1))
+    angle = clamp(torch.minimum(normal, math.pi * (1 - 2 * tail)), max=last)
     for _ in range(_NEWTON_STEPS):
         arc, height = _reach(angle, concentration)
         reach, way = arc * height, math.pi - angle
         excess = reach.log() - energy(angle, concentration) - target
-        angle = (angle - way * torch.expm1(-excess * reach / way)).clamp(0, last)
+        angle = clamp(angle - way * torch.expm1(-excess * reach / way), 0, last)
     return angle
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Size, Tensor
 
 from containers import is_recorded, needs_gradient
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.knot_rules import smooth_rule
 from tensordist._kernels.mixing import following_root, log_sum_exp
 from tensordist._kernels.noise import uniform_noise
@@ -31,19 +32,19 @@ def _peak_and_reach(concentration: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
 
 def _log_height(angle: Tensor, concentration: Tensor, size: int) -> Tensor:
-    return (size - 2) * angle.sin().clamp(min=1e-300).log() - energy(angle, concentration)
+    return (size - 2) * clamp(angle.sin(), min=1e-300).log() - energy(angle, concentration)
 
 
 def _log_masses(start: Tensor, stop: Tensor, concentration: Tensor, size: int) -> tuple[Tensor, Tensor]:
     angles, weights = smooth_rule(start, stop, ANGLE_POINTS)
-    return angles, _log_height(angles, concentration.unsqueeze(-1), size) + weights.abs().clamp(
-        min=1e-300
+    return angles, _log_height(angles, concentration.unsqueeze(-1), size) + clamp(
+        weights.abs(), min=1e-300
     ).log()
 
 
 def _all_log_masses(concentration: Tensor, size: int) -> tuple[Tensor, Tensor]:
     peak, reach = _peak_and_reach(concentration, size)
-    return _log_masses((peak - reach).clamp(min=0), (peak + reach).clamp(max=math.pi), concentration, size)
+    return _log_masses(clamp(peak - reach, min=0), clamp(peak + reach, max=math.pi), concentration, size)
 
 
 def log_normaliser(concentration: Tensor, size: int) -> Tensor:
@@ -110,7 +111,7 @@ def sample_angle(concentration: Tensor, size: int, shape: Size, generator: Gener
     def follow(angle: Tensor, kappa: Tensor) -> Tensor:
         peak, reach = _peak_and_reach(kappa, size)
         way = torch.where(angle < peak, -1.0, 1.0)
-        end = (angle + way * reach).clamp(0, math.pi)
+        end = clamp(angle + way * reach, 0, math.pi)
         log_total = log_sum_exp(_all_log_masses(kappa, size)[1], -1)
 
         def log_outer_mass(start: Tensor, kappa: Tensor) -> Tensor:

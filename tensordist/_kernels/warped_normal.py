@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp
 from tensordist._kernels.normal import normal_cdf, standardised
 from tensordist._kernels.quadrature import gauss_legendre
@@ -33,7 +34,7 @@ def symexp(u: Tensor) -> Tensor:
 def log_normal_stddev(loc: Tensor, scale: Tensor) -> Tensor:
     # One exponential, as its factors overflow and underflow apart.
     square = scale.square()
-    bounded = square.clamp(min=torch.finfo(scale.dtype).eps)
+    bounded = clamp(square, min=torch.finfo(scale.dtype).eps)
     return torch.exp(loc + square + scale.log() + 0.5 * (-torch.expm1(-bounded) / bounded).log())
 
 
@@ -50,7 +51,7 @@ def symexp_mean(loc: Tensor, scale: Tensor) -> Tensor:
     centre, spread = (sign * loc)[..., None], scale[..., None]
     # Pair u with -u and absorb exp(u) into the normal, which moves it up by its variance.
     depth = standardised(centre, spread)
-    start = (-depth - spread).detach().clamp(min=-reach)
+    start = clamp((-depth - spread).detach(), min=-reach)
     z, masses = _normal_rule(start, torch.full_like(start, reach))
     u = centre + spread * (spread + z)
     share = (masses * torch.expm1(-u) * torch.expm1(-2 * depth * (depth + spread + z))).sum(-1)
@@ -61,16 +62,16 @@ def symexp_mean(loc: Tensor, scale: Tensor) -> Tensor:
 def symexp_stddev(loc: Tensor, scale: Tensor) -> Tensor:
     centre, is_wide = _sign(loc) * loc, scale > 1
     narrow = _narrow_log_stddev(centre[..., None], torch.where(is_wide, 1.0, scale)[..., None])
-    return torch.exp(centre + torch.where(is_wide, _wide_log_stddev(centre, scale.clamp(min=1)), narrow))
+    return torch.exp(centre + torch.where(is_wide, _wide_log_stddev(centre, clamp(scale, min=1)), narrow))
 
 
 def _narrow_log_stddev(loc: Tensor, scale: Tensor) -> Tensor:
     """Return log(stddev) - loc from the change in symexp, on each side of its kink at 0."""
     reach = _ORDER_AND_REACH[loc.dtype][1] + 2
-    kink = (-loc / scale).detach().clamp(min=-reach)
+    kink = clamp((-loc / scale).detach(), min=-reach)
     end = torch.full_like(kink, reach)
     (z_below, below), (z_above, above) = _normal_rule(-end, kink), _normal_rule(kink, end)
-    near = loc.clamp(max=reach * scale.detach())
+    near = clamp(loc, max=reach * scale.detach())
     change_below = torch.expm1(-near) - torch.exp(-near) * torch.expm1(-near - scale * z_below)
     changes = torch.cat([change_below, torch.expm1(scale * z_above)], -1) / scale
     masses = torch.cat([below, above], -1)

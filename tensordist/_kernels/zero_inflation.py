@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import hardtanh, logsigmoid, threshold
 
 from containers import needs_gradient
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import safe_log
 from tensordist._kernels.log_probabilities import log_complement
 from tensordist._kernels.row_chunks import may_occur
@@ -42,6 +43,6 @@ def inflated_log_prob_of_weight(log_prob: Tensor, value: Tensor, weight: Tensor)
         return result
     is_certain = is_certain & result.isfinite()
     shift, largest = result.detach().masked_fill(~is_certain, 0), math.log(torch.finfo(result.dtype).max) - 1
-    extra, own = ((x - shift).clamp(max=largest).exp() for x in (0, log_prob.masked_fill(~is_certain, 0)))
+    extra, own = (clamp(x - shift, max=largest).exp() for x in (0, log_prob.masked_fill(~is_certain, 0)))
     log_sum = torch.where(is_certain, weight * (value == 0) * extra + (1 - weight) * own, 1.0).log()
     return torch.where(is_certain, shift + (log_sum - log_sum.detach()), result)

@@ -11,12 +11,13 @@ from torch.distributions import constraints, transform_to
 
 from tensordist._core import ordered_vector
 from tensordist._core.support import bounds, innermost, is_real
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.open_interval import clamp_strictly
 
 
 def _exp(free: Tensor) -> Tensor:
     limits = torch.finfo(free.dtype)
-    return free.clamp(math.log(limits.tiny), math.log(limits.max) - 1).exp()
+    return clamp(free, math.log(limits.tiny), math.log(limits.max) - 1).exp()
 
 
 def _beyond(anchor: Tensor | float, free: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ def _beyond(anchor: Tensor | float, free: Tensor) -> Tensor:
     if not isinstance(anchor, Tensor) and anchor == 0:
         return _exp(free)
     size = anchor.detach().abs() if isinstance(anchor, Tensor) else abs(anchor)
-    return anchor + _exp(free).clamp(min=2 * torch.finfo(free.dtype).eps * size)
+    return anchor + clamp(_exp(free), min=2 * torch.finfo(free.dtype).eps * size)
 
 
 class Real:
@@ -75,7 +76,7 @@ class Between(Real):
         limits = torch.finfo(free.dtype)
         below, above = (abs(end) * limits.eps + limits.tiny for end in (self.lower, self.upper))
         value = self.lower + (self.upper - self.lower) * free.sigmoid()
-        return value.clamp(self.lower + below, self.upper - above)
+        return clamp(value, self.lower + below, self.upper - above)
 
     def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:
         return (value - self.lower).log() - (self.upper - value).log()
@@ -152,7 +153,7 @@ class Rising(Real):
         largest = math.log(torch.finfo(free.dtype).max / (4 * max(free.shape[-1], 1)))
         entries = [free[..., :1]]
         for step in free.unbind(-1)[1:]:
-            entries.append(_beyond(entries[-1], step.unsqueeze(-1).clamp(max=largest)))
+            entries.append(_beyond(entries[-1], clamp(step.unsqueeze(-1), max=largest)))
         return torch.cat(entries, -1)
 
     def unconstrain(self, value: Tensor, data: dict[str, Any]) -> Tensor:

@@ -16,6 +16,7 @@ from tensordist._core.components import as_given
 from tensordist._core.evaluation import has_density, is_on_integers
 from tensordist._core.quantiles import has_tails
 from tensordist._core.support import atoms_of, is_atom
+from tensordist._kernels.clamping import clamp
 
 
 def name_of(base: Any) -> str:
@@ -81,15 +82,15 @@ def just_below(d: TensorDistribution, value: Tensor) -> Tensor:
         return value
     plain = value.detach()
     step = (plain - plain.nextafter(torch.full_like(plain, -math.inf))).nan_to_num(0.0, 0.0, 0.0)
-    below = value - step.clamp(min=torch.finfo(value.dtype).tiny)
+    below = value - clamp(step, min=torch.finfo(value.dtype).tiny)
     return below.floor() if support.is_discrete else torch.where(is_atom(support, value), below, value)
 
 
 def larger(first: Any, second: Any) -> Any:
     """Of two ends, each a number or a tensor."""
     if isinstance(first, Tensor):
-        return first.clamp(min=second)
-    return second.clamp(min=first) if isinstance(second, Tensor) else max(first, second)
+        return clamp(first, min=second)
+    return clamp(second, min=first) if isinstance(second, Tensor) else max(first, second)
 
 
 def smaller(first: Any, second: Any) -> Any:

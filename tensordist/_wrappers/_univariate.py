@@ -15,6 +15,7 @@ from tensordist._core.evaluation import is_discrete, scalar_rows
 from tensordist._core.expectations import by_rows, density_rule, divergence, quadrature, weighted_sum
 from tensordist._core.quantiles import ends
 from tensordist._core.support import atoms_of, bounds
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.panels import leading
 from tensordist._kernels.row_chunks import is_seen
@@ -61,7 +62,7 @@ class UnivariateWrapper(TensorDistribution):
 
     def _inverted_noise(self, shape: Size, generator: Generator | None) -> Tensor:
         noise = self._uniform(shape, generator)
-        return self._quantile_at_logit(noise.clamp(min=torch.finfo(noise.dtype).eps / 4).logit())
+        return self._quantile_at_logit(clamp(noise, min=torch.finfo(noise.dtype).eps / 4).logit())
 
     def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
         """The logs of the cdf and the survival function. Only the smaller needs all its digits."""
@@ -141,7 +142,7 @@ class UnivariateWrapper(TensorDistribution):
     def _candidate_modes(self) -> list[Tensor]:
         zero, support = self._reference().new_zeros(self._full_shape), self._support
         lower, upper = ends(self)
-        points = [(zero + x).clamp(lower, upper) for x in (*self._peaks(), lower, upper, *atoms_of(support))]
+        points = [clamp(zero + x, lower, upper) for x in (*self._peaks(), lower, upper, *atoms_of(support))]
         if support.is_discrete:
             return [x + step for step in (0, -1, 1) for x in points]
         atoms = [(zero + x).detach() for x in atoms_of(support)]

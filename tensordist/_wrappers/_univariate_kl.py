@@ -10,6 +10,7 @@ from tensordist._core.evaluation import is_discrete
 from tensordist._core.expectations import by_rows, weighted_sum
 from tensordist._core.quantiles import ends
 from tensordist._core.support import is_atom
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.row_chunks import may_occur
 from tensordist._wrappers._scalar_base import just_below
 from tensordist._wrappers._univariate import UnivariateWrapper
@@ -55,7 +56,7 @@ def _overhangs(p: UnivariateWrapper, q: UnivariateWrapper) -> Tensor:
 def _diverges(p: UnivariateWrapper, q: UnivariateWrapper, weights: Tensor, ratios: Tensor) -> Tensor:
     """Where the bases' KL is infinite, and p keeps the end of its base from which that comes."""
     terms, (lower, upper), (first, last) = (weights * ratios).abs(), ends(p), ends(p.base)
-    is_slow = terms.masked_fill(weights > 1e-12, 0).sum(0) > 1e-3 * terms.sum(0).clamp(min=1e-6)
+    is_slow = terms.masked_fill(weights > 1e-12, 0).sum(0) > 1e-3 * clamp(terms.sum(0), min=1e-6)
     is_slow = is_slow & ((lower <= first) | (upper >= last))
     if not may_occur(is_slow) or not has_kl(p.base, q.base):
         return torch.zeros_like(is_slow)

@@ -16,6 +16,7 @@ from tensordist._core import Parameter, elementwise, parameter, register_kl
 from tensordist._core.evaluation import is_discrete
 from tensordist._core.support import atoms_of, bounds, interior_point, is_atom
 from tensordist._families._trials import Trials, probs_parameter
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log1mexp, log_add_exp
 from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy
 from tensordist._kernels.precision import in_float64
@@ -74,7 +75,7 @@ class ZeroModified(UnivariateWrapper, Trials):
         if not self._has_own_zeros():
             return (zero - math.inf).expand(self._full_shape), zero.expand(self._full_shape)
         at_zero = self._base_log_term(zero)
-        rest, is_nearly_all = log1mexp(at_zero.clamp(max=0)), at_zero > -1e-6
+        rest, is_nearly_all = log1mexp(clamp(at_zero, max=0)), at_zero > -1e-6
         if has_cdf(base) and is_seen(is_nearly_all):  # The log of a mass near 1 may have few digits.
             tails = log_add_exp(base.log_cdf(just_below(base, zero)), base.log_survival(zero))
             rest = torch.where(is_nearly_all, tails, rest)
@@ -91,14 +92,14 @@ class ZeroModified(UnivariateWrapper, Trials):
     def _log_masses(self) -> tuple[Tensor, Tensor]:
         """The logs of its own mass at zero, and of the rest."""
         at_zero, rest = self._log_zero(), self._log_weight() + self._base_log_masses()[1]
-        return torch.where(rest < -1, log1mexp(rest.clamp(max=-1)), at_zero), rest
+        return torch.where(rest < -1, log1mexp(clamp(rest, max=-1)), at_zero), rest
 
     def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
         base, zero, log_weight = self.base, self._zero(), self._log_weight()
         before, is_negative = just_below(base, zero), value < 0
-        negative, positive = base.log_cdf(value.clamp(max=before)), base.log_survival(value.clamp(min=0))
+        negative, positive = base.log_cdf(clamp(value, max=before)), base.log_survival(clamp(value, min=0))
         # From the value to zero, and on past zero.
-        towards = log_mass_between(base, value.clamp(max=0), torch.where(is_negative, before, value))
+        towards = log_mass_between(base, clamp(value, max=0), torch.where(is_negative, before, value))
         across = log_add_exp(
             log_weight + log_add_exp(towards, torch.where(is_negative, positive, negative)), self._log_zero()
         )
@@ -107,8 +108,8 @@ class ZeroModified(UnivariateWrapper, Trials):
 
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
         base, zero = self.base, self._zero()
-        negative = log_mass_between(base, low, high.clamp(max=just_below(base, zero)))
-        others = self._log_weight() + log_add_exp(negative, log_mass_between(base, low.clamp(min=0), high))
+        negative = log_mass_between(base, low, clamp(high, max=just_below(base, zero)))
+        others = self._log_weight() + log_add_exp(negative, log_mass_between(base, clamp(low, min=0), high))
         return log_add_exp(others, torch.where((low < 0) & (high >= 0), self._log_zero(), -math.inf))
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
@@ -120,11 +121,11 @@ class ZeroModified(UnivariateWrapper, Trials):
         log_tail = (torch.where(is_negative, below, above) - log_weight).masked_fill(
             ~(is_negative | is_positive), -1
         )
-        log_tail = log_tail.clamp(max=-torch.finfo(logit.dtype).tiny)
+        log_tail = clamp(log_tail, max=-torch.finfo(logit.dtype).tiny)
         level = log_tail - log1mexp(log_tail)
         quantile = elementwise(base, "quantile_at_logit", torch.where(is_negative, level, -level))
-        positive = torch.where(is_positive, quantile.clamp(min=int(is_discrete(self))), 0 * log_tail)
-        return torch.where(is_negative, quantile.clamp(max=before), positive)
+        positive = torch.where(is_positive, clamp(quantile, min=int(is_discrete(self))), 0 * log_tail)
+        return torch.where(is_negative, clamp(quantile, max=before), positive)
 
     def _density_jumps(self) -> Jumps:
         return jumps_of(self.base)
@@ -162,7 +163,7 @@ class ZeroModified(UnivariateWrapper, Trials):
             return super()._variance()
         log_weight = self._log_weight()
         spread = variance - log_weight.expm1() * mean.nan_to_num(0.0, 0.0, 0.0).square()
-        return self._weighted(log_weight.exp(), spread.clamp(min=0))
+        return self._weighted(log_weight.exp(), clamp(spread, min=0))
 
     @in_float64
     def _entropy(self) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 from tensordist._core.evaluation import is_discrete, scalar_rows
 from tensordist._core.expectations import quadrature
 from tensordist._core.support import atoms_of, innermost
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import pick, search
 from tensordist._wrappers.values import without_independent
 
@@ -35,7 +36,7 @@ def nearest_atom(d: Any, value: Tensor) -> Tensor:
         return value
     points = quadrature(scalar_rows(d))[0].movedim(0, -1).sort(-1).values
     index, last = search(points.detach(), value.detach()), points.shape[-1] - 1
-    return nearest_of([pick(points, (index - step).clamp(0, last)) for step in (0, 1)], value)
+    return nearest_of([pick(points, clamp(index - step, 0, last)) for step in (0, 1)], value)
 
 
 def nearest_of(points: Sequence[Any], value: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from containers import MismatchError
 from tensordist._core import Parameter, TensorDistribution, finite, log_prob_outside, parameter, register_kl
 from tensordist._families.categorical import Categorical
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import pick, search
 from tensordist._kernels.mixing import log_sum_of_runs
 
@@ -67,7 +68,7 @@ class Empirical(TensorDistribution):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         points, _, log_masses = self._masses()
-        index = search(points.detach(), value.detach()).clamp(max=points.shape[-1] - 1)
+        index = clamp(search(points.detach(), value.detach()), max=points.shape[-1] - 1)
         return torch.where(pick(points, index) == value, pick(log_masses, index), log_prob_outside(value))
 
     def _tail(self, name: str, value: Tensor) -> Tensor:
@@ -98,7 +99,7 @@ class Empirical(TensorDistribution):
         # The ends are the first and last samples that have any weight.
         possible = (log_weights > -math.inf).cumsum(-1)
         first, last = (possible == 0).sum(-1), (possible < possible[..., -1:]).sum(-1)
-        index = search(_shares_up_to(log_weights.detach())[..., 1:], value.detach()).clamp(first, last)
+        index = clamp(search(_shares_up_to(log_weights.detach())[..., 1:], value.detach()), first, last)
         quantile = pick(points, torch.where(value == 1, last, index))
         return quantile.masked_fill(~((value >= 0) & (value <= 1)), math.nan)
 

@@ -22,6 +22,7 @@ from tensordist._core.tails import LIMITS, OPPOSITE
 from tensordist._families.categorical import Categorical
 from tensordist._families.gaussian import Normal, TanhNormal
 from tensordist._kernels.broadcast import known_equal
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.masking import padded_to
 from tensordist._kernels.mixing import bounded_exp, following_root, least_float_where, log_sum_exp
@@ -271,7 +272,7 @@ class MixtureBase(TensorDistribution):
         with torch.no_grad():
             log_probs = self._log_probs_and_atoms(point)[0]
             density = log_sum_exp(_weighted(log_probs, weights.log(), weights == 0), -1).exp().detach()
-        density = density.clamp(min=torch.finfo(point.dtype).tiny)
+        density = clamp(density, min=torch.finfo(point.dtype).tiny)
         return following_root(lambda x: self._level(x, weights), point, density, is_lost)
 
     def _level(self, value: Tensor, weights: Tensor) -> Tensor:
@@ -340,7 +341,7 @@ class MixtureBase(TensorDistribution):
         on_atom = quantile.new_zeros(()) < fixed._count_atoms(quantile)
         is_free = inside & quantile.isfinite() & ~on_atom
         point = torch.where(is_free, quantile, fixed._deterministic_sample())
-        density = fixed._log_prob(point).exp().clamp(min=torch.finfo(point.dtype).tiny)
+        density = clamp(fixed._log_prob(point).exp(), min=torch.finfo(point.dtype).tiny)
         weights, target = self._weights.probs, value.nan_to_num()
         moving = following_root(
             lambda x: self._level(x, weights) - target, point, density.where(is_free, 1.0)
@@ -355,7 +356,7 @@ class MixtureBase(TensorDistribution):
         def own(part: Any, x: Tensor) -> Any:
             fixed = part.detach()._unvalidated()
             middle = fixed.cdf(x) - fixed.log_prob(x).exp() / 2
-            return part._unvalidated().icdf(middle.nan_to_num(0.5).clamp(1e-30, 1 - 1e-7)).to(x.dtype)
+            return part._unvalidated().icdf(clamp(middle.nan_to_num(0.5), 1e-30, 1 - 1e-7)).to(x.dtype)
 
         with torch.no_grad():
             index = (

@@ -34,6 +34,7 @@ from tensordist._core.support import (
 )
 from tensordist._core.tails import OPPOSITE, quantile_with_ends, tail_with_ends
 from tensordist._kernels.checks import surely_satisfies
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.precision import in_float64
 from tensordist._transforms.converters import Affine
 from tensordist._transforms.images import lies_outside, pulled_inside, reduced_dims
@@ -505,7 +506,7 @@ def _is_near(atom: Tensor, value: Tensor) -> Tensor:
 def _before(x: Tensor, is_computed: bool = False) -> Tensor:
     """The next float down, or the first that no longer counts as an atom that a transform has put at `x`."""
     x, info = x.detach(), torch.finfo(x.dtype)
-    return x - (x.abs() * info.eps * (2 * _SLACK + 1 if is_computed else 0.51)).clamp(info.tiny, info.max)
+    return x - clamp(x.abs() * info.eps * (2 * _SLACK + 1 if is_computed else 0.51), info.tiny, info.max)
 
 
 @in_float64

@@ -12,6 +12,7 @@ from tensordist._core import TensorDistribution, elementwise, log_prob_outside, 
 from tensordist._core.quantiles import ends, root_of_tail
 from tensordist._core.support import atoms_of, bounds, is_atom
 from tensordist._families.gaussian import Normal, TruncatedNormal
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log_add_exp
 from tensordist._kernels.panels import knots_within
 from tensordist._kernels.precision import in_float64
@@ -106,7 +107,7 @@ class Truncated(Bounded):
     def _keep_inside(self, samples: Tensor) -> Tensor:
         # The bounds themselves are in the support, and only the ends of the base's may not be.
         inside = torch.where(is_atom(self.base.support, samples), samples, self.base._keep_inside(samples))
-        return inside.clamp(*ends(self))
+        return clamp(inside, *ends(self))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         closed = self._closed_form()
@@ -115,7 +116,7 @@ class Truncated(Bounded):
     @in_float64
     def _renormalised(self, value: Tensor) -> Tensor:
         is_inside = (value >= self.low) & (value <= self.high)
-        nearest = value.detach().clamp(self.low.detach(), self.high.detach())
+        nearest = clamp(value.detach(), self.low.detach(), self.high.detach())
         log_probs = self._base_log_prob(torch.where(is_inside, value, nearest)) - self._log_mass()
         return torch.where(is_inside, log_probs, log_prob_outside(value))
 
@@ -129,12 +130,12 @@ class Truncated(Bounded):
 
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
         before, last = self._interval()
-        log_mass = log_mass_between(self.base, low.clamp(min=before), high.clamp(max=last))
+        log_mass = log_mass_between(self.base, clamp(low, min=before), clamp(high, max=last))
         return log_mass - self._log_mass()
 
     def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
         (before, high), log_mass = self._interval(), self._log_mass()
-        cut = value.clamp(before, high)
+        cut = clamp(value, before, high)
         below, above = log_mass_between(self.base, before, cut), log_mass_between(self.base, cut, high)
         return below - log_mass, above - log_mass
 
@@ -161,14 +162,14 @@ class Truncated(Bounded):
     ) -> tuple[Tensor, Tensor]:
         """Just off a bound, the distance is the mass between them over the density halfway."""
         lower, upper = ends(self)
-        quantile, log_part = quantile.clamp(lower, upper), log_mass + logsigmoid(-logit.abs())
+        quantile, log_part = clamp(quantile, lower, upper), log_mass + logsigmoid(-logit.abs())
         bound, way = torch.where(logit < 0, lower, upper), torch.where(logit < 0, 1, -1)
         is_near = (log_part - log_tail < _BLURRED) & bound.isfinite()
         if self._on_integers() or not may_occur(is_near):
             return quantile, torch.zeros_like(is_near)
         at_bound = self._base_log_prob(bound)
         halfway = self._base_log_prob(bound + way * (log_part - at_bound).exp() / 2)
-        point = (bound + way * (log_part - halfway).exp()).clamp(lower, upper)
+        point = clamp(bound + way * (log_part - halfway).exp(), lower, upper)
         is_near = is_near & ((halfway - at_bound).abs() < 1e-3)
         for atom in atoms_of(self.base.support):
             is_near = is_near & ~((way * (atom - bound) >= 0) & (way * (point - atom) >= 0))

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import tensordist as td
 from tensordist._kernels import devices
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.gamma_sampler import sample_beta_logit
 from tensordist._kernels.pathwise import exact_slope
 from tests.cases.table import t
@@ -326,3 +327,9 @@ def test_a_near_miss_of_the_support_has_a_log_prob_and_a_clear_one_has_none(name
     miss.view(-1)[2] = 1
     assert_close(d.log_prob(value + 1e-5 * miss), d.log_prob(value), rtol=0, atol=1e-3)
     assert d.log_prob(value + 0.05 * miss) == -INF
+
+
+@pytest.mark.parametrize("mode", [backward, forward])
+def test_a_value_on_a_bound_keeps_its_gradient(mode):
+    for ends in ((0, 1), (t(0), t(1))):
+        assert_close(mode(lambda x, ends=ends: clamp(x, *ends))(t(-1, 0, 0.5, 1, 2)), t(0, 1, 1, 1, 0))

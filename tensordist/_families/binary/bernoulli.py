@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 from containers import needs_gradient
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import ONE
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import outcome_entropy, weighted_log
@@ -99,7 +100,7 @@ class Bernoulli(_Coin):
         return (value * given).sub_(miss).log_().add_((miss * given).log1p_())
 
     def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
-        return {"probs": weighted_mean(data, weights).clamp(0, 1)}
+        return {"probs": clamp(weighted_mean(data, weights), 0, 1)}
 
 
 class SoftBernoulli(_Coin):
@@ -115,7 +116,7 @@ class SoftBernoulli(_Coin):
     _has_density = False
 
     def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
-        return {"probs": weighted_mean(data, weights).clamp(0, 1)}
+        return {"probs": clamp(weighted_mean(data, weights), 0, 1)}
 
 
 @register_kl(Bernoulli, Bernoulli)

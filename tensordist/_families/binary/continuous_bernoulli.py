@@ -9,6 +9,7 @@ from typing_extensions import Self
 from tensordist._core import Parameter, parameter, register_kl, setting, validate_args_of
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels import unit_exponential as falling
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import log1mexp
 from tensordist._kernels.precision import in_float64
 
@@ -79,7 +80,7 @@ class ContinuousBernoulli(Trials):
 
 
 def _log_tail(wanted: Tensor, other: Tensor) -> Tensor:
-    return torch.where(wanted < other, wanted, log1mexp(other.clamp(max=math.log(0.75))))
+    return torch.where(wanted < other, wanted, log1mexp(clamp(other, max=math.log(0.75))))
 
 
 @register_kl(ContinuousBernoulli, ContinuousBernoulli)

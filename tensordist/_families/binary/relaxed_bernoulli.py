@@ -11,6 +11,7 @@ from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import ONE, ZERO, constant_like, safe_sqrt
 from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.logistic_integrals import logistic_log_density, logistic_rule, peak_logit
@@ -123,7 +124,7 @@ class RelaxedBernoulli(_Relaxed):
     def _log_prob(self, value: Tensor) -> Tensor:
         temperature, logits, one = compact(self.temperature), self._finite_log_odds(), ONE.like(value)
         plain = value.detach()
-        nearest = plain.clamp(0, 1)
+        nearest = clamp(plain, 0, 1)
         is_end = nearest.frac() == ZERO.like(value)
         inner = value.masked_fill(is_end, 0.5)
         log_inner, log_rest = inner.log(), inner.neg().log1p_()
@@ -181,7 +182,7 @@ def _logits_and_weights(temperature: Tensor, logits: Tensor) -> tuple[Tensor, Te
 
 def _mean(temperature: Tensor, logits: Tensor) -> Tensor:
     points, weights = _logits_and_weights(temperature, logits)
-    return (weights * points.sigmoid()).sum(-1).clamp(max=1)
+    return clamp((weights * points.sigmoid()).sum(-1), max=1)
 
 
 def _variance(temperature: Tensor, logits: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from containers import MismatchError, needs_gradient
 from tensordist._core import TensorDistribution, parameter, summary
 from tensordist._kernels.categorical import categorical_divergence, categorical_entropy
 from tensordist._kernels.checks import surely_are_logits, surely_are_weights
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import (
     log_softmax,
     softmax,
@@ -124,7 +125,7 @@ class CategoricalBase(TensorDistribution):
             return log_probs
         # A mixed probability is this small only where nothing was mixed in, and there the logits know better.
         mixed, least = self._probs(), torch.finfo(log_probs.dtype).tiny ** 0.75
-        return torch.where(mixed > least, mixed.clamp(min=least).log(), log_probs)
+        return torch.where(mixed > least, clamp(mixed, min=least).log(), log_probs)
 
     def _with_infinite_slopes(self, log_probs: Tensor, index: Tensor) -> Tensor:
         """For the log-probabilities of the classes at `index`, if a weight in `probs` is 0."""

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from tensordist._families.categorical._base import CategoricalBase
 from tensordist._kernels.categorical import categorical_log_prob
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import (
     pick,
     sample_classes,
@@ -43,7 +44,7 @@ class OrderedClasses(CategoricalBase):
 
     def _count_up_to(self, value: Tensor) -> Tensor:
         """How many classes stand for a number that is at most `value`."""
-        return value.nan_to_num(0.0).clamp(-1, self._num_events - 1).floor().long() + 1
+        return clamp(value.nan_to_num(0.0), -1, self._num_events - 1).floor().long() + 1
 
     def _number_of(self, index: Tensor) -> Tensor:
         """The numbers that classes stand for."""
@@ -92,7 +93,7 @@ class OrderedClasses(CategoricalBase):
         # The ends are the first and last classes that can be sampled, however rarely.
         possible = (self._log_probs() > -math.inf).cumsum(-1)
         first, last = (possible == 0).sum(-1), (possible < possible[..., -1:]).sum(-1)
-        index = torch.where(value == 1, last, search(below, value.to(below.dtype)).clamp(first, last))
+        index = torch.where(value == 1, last, clamp(search(below, value.to(below.dtype)), first, last))
         return self._number_of(index).masked_fill(~((value >= 0) & (value <= 1)), math.nan)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
@@ -100,7 +101,7 @@ class OrderedClasses(CategoricalBase):
         log_probs, (below, above) = fixed._log_probs(), fixed._tail_tables()
         log_above = _log_running_sum(log_probs.flip(-1), above.flip(-1), below.flip(-1)).flip(-1)
         steps = (_log_running_sum(log_probs, below, above) - log_above)[..., 1:]
-        return self._number_of(search(steps.detach(), logit.detach()).clamp(max=self._num_events - 1))
+        return self._number_of(clamp(search(steps.detach(), logit.detach()), max=self._num_events - 1))
 
     def _log_mass_between(self, low: Tensor, high: Tensor) -> Tensor:
         # A rare class between two common ones is lost in the difference of two tails.
@@ -110,7 +111,7 @@ class OrderedClasses(CategoricalBase):
             return log_sum_exp(d._log_probs().masked_fill(is_outside, -math.inf), -1)
 
         log_mass = in_row_chunks(summed, self._num_events, self, low, high)
-        return log_mass.clamp(max=0).masked_fill(low.isnan() | high.isnan(), math.nan)
+        return clamp(log_mass, max=0).masked_fill(low.isnan() | high.isnan(), math.nan)
 
 
 def _log_running_sum(log_probs: Tensor, mass: Tensor, rest: Tensor) -> Tensor:
@@ -118,8 +119,8 @@ def _log_running_sum(log_probs: Tensor, mass: Tensor, rest: Tensor) -> Tensor:
     log_probs = pad(log_probs, (1, 0), value=-math.inf)
     least = torch.finfo(log_probs.dtype).min
     # A run of -inf at the start would give NaN gradients.
-    sums = log_cumsum_exp(log_probs.clamp(min=least))
+    sums = log_cumsum_exp(clamp(log_probs, min=least))
     sums = sums.masked_fill((log_probs != -math.inf).cumsum(-1) == 0, -math.inf)
     # Only the plain sum has a slope in a probability of 0.
-    sums = torch.where(mass > 1e-12, mass.clamp(min=1e-13).log(), sums)
-    return torch.where(rest < 0.5, torch.log1p(-rest.clamp(max=0.75)), sums)
+    sums = torch.where(mass > 1e-12, clamp(mass, min=1e-13).log(), sums)
+    return torch.where(rest < 0.5, torch.log1p(-clamp(rest, max=0.75)), sums)

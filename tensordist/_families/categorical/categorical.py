@@ -16,6 +16,7 @@ from tensordist._families.categorical._base import (
     unimix_parameter,
 )
 from tensordist._families.categorical._softmax import Tempered, temperature_parameter
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.leading_classes import top_k_mask, top_p_mask
 from tensordist._kernels.logit_sources import StoredLogits
 from tensordist._kernels.tiled_softmax import is_vocabulary
@@ -58,7 +59,7 @@ class Categorical(Tempered):
         rows, counts = self._of_plain_logits()._by_row(
             "k", k, "'a whole number, at least 1'", lambda k: (k >= 1) & (k % 1 == 0)
         )
-        most = k if isinstance(k, int) else counts.clamp(max=self._num_events).long()
+        most = k if isinstance(k, int) else clamp(counts, max=self._num_events).long()
         return rows._masked_by(top_k_mask(rows._table, rows._data.get("mask"), most))
 
     def top_p(self, p: Tensor | float) -> Categorical:
@@ -114,7 +115,7 @@ class Categorical(Tempered):
     def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
         if "softmax_temperature" in self._data or ("unimix" in self._data and self.unimix.any()):
             return {}
-        index = data.clamp(0, self._num_events - 1).long().movedim(0, -1)
+        index = clamp(data, 0, self._num_events - 1).long().movedim(0, -1)
         return {"probs": torch.zeros_like(self._table).scatter_add(-1, index, weights.movedim(0, -1))}
 
 

@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gamma_beta.dirichlet import Dirichlet
 from tensordist._kernels import beta_binomial as sums
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import sum_of_others
 from tensordist._kernels.elementary import safe_sqrt
 from tensordist._kernels.multinomial import multinomial_mode, split_trials
@@ -51,7 +52,7 @@ class DirichletMultinomial(TensorDistribution):
         )
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        counts = value.clamp(0, 2.0**53)
+        counts = clamp(value, 0, 2.0**53)
         outside = (value - counts).abs().sum(-1) > 0
         if "total_count" in self._data:
             outside = outside | (value.sum(-1) > self.total_count)
@@ -84,7 +85,7 @@ def _cross_entropy(p: DirichletMultinomial, q: DirichletMultinomial) -> Tensor:
     def of_rows(p: DirichletMultinomial, q: DirichletMultinomial) -> Tensor:
         own, total = p.concentration, p.total_count.unsqueeze(-1)
         return sums.dirichlet_multinomial_cross_entropy(
-            own, sum_of_others(own).clamp(min=1e-90), total, q.concentration
+            own, clamp(sum_of_others(own), min=1e-90), total, q.concentration
         )
 
     return in_row_chunks(of_rows, sums.SUM_POINTS * p.concentration.shape[-1], p, q)

@@ -16,6 +16,7 @@ from tensordist._families.categorical._base import (
     probs_parameter,
     weights_of,
 )
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import complement, split_off_infinity
 from tensordist._kernels.log_probabilities import with_infinite_slope
 from tensordist._kernels.multinomial import (
@@ -77,7 +78,7 @@ class Multinomial(CategoricalBase):
         if self.total_count <= exact:
             return samples
         # Counts that were rounded up can sum to more than there were trials.
-        samples = samples.clamp(max=limits.max)
+        samples = clamp(samples, max=limits.max)
         excess = ~self._support.check(samples).unsqueeze(-1)
         return torch.where(excess & (samples >= exact), samples.nextafter(torch.zeros_like(samples)), samples)
 
@@ -125,7 +126,7 @@ class Multinomial(CategoricalBase):
 
 def _log_prob(d: Multinomial, counts: Tensor, most: float, by_factorials: bool) -> Tensor:
     log_probs, possible = split_off_infinity(d._log_probs())
-    kept = counts.clamp(0, most)
+    kept = clamp(counts, 0, most)
     outside = ((counts - kept * possible).abs().sum(-1) > 0) | (counts.sum(-1) > most)
     if by_factorials:
         return log_prob_by_factorials(kept, log_probs).masked_fill(outside, -math.inf)

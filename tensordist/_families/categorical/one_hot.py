@@ -18,6 +18,7 @@ from tensordist._families.categorical._base import (
     weights_of,
 )
 from tensordist._kernels.categorical import categorical_log_prob
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import complement, one_hot, pick, sample_classes
 
 # A straight-through sample written by hand as `hard + probs - probs.detach()` is one-hot only to rounding.
@@ -54,7 +55,7 @@ class OneHotCategorical(CategoricalBase):
         logits = self._plain_logits()
         log_probs = pick(self._log_probs(), index) if logits is None else categorical_log_prob(*logits, index)
         log_probs = self._with_infinite_slopes(log_probs, index)
-        return torch.where(flaw < _SLACK, log_probs, flaw.clamp(max=-math.inf))
+        return torch.where(flaw < _SLACK, log_probs, clamp(flaw, max=-math.inf))
 
     def _enumerate_support(self) -> Tensor:
         return torch.eye(self._num_events, dtype=self.dtype, device=self._table.device)

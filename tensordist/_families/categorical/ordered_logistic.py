@@ -18,6 +18,7 @@ from tensordist._core import (
 from tensordist._families.categorical._base import classes_kl
 from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._families.categorical.categorical import Categorical
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import pick
 from tensordist._kernels.log_probabilities import outcome_entropy
 
@@ -60,7 +61,7 @@ class OrderedLogistic(OrderedClasses):
         return torch.cat((-end, self.cutpoints, end), -1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        edges, index = self._edges(), value.nan_to_num(0.0).clamp(0, self._num_events - 1).long()
+        edges, index = self._edges(), clamp(value.nan_to_num(0.0), 0, self._num_events - 1).long()
         log_probs = _log_mass(pick(edges, index), pick(edges, index + 1), self.predictor)
         return torch.where(index == value, log_probs, log_prob_outside(value.to(edges.dtype)))
 

@@ -8,6 +8,7 @@ from torch.distributions import constraints
 
 from containers import MismatchError
 from tensordist._core import Parameter, Rankings, TensorDistribution, parameter, register_kl, setting
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_sums import summed_divergence
 from tensordist._kernels.elementary import log_add_exp, log_cumsum_exp
 from tensordist._kernels.log_probabilities import outcome_entropy
@@ -64,7 +65,7 @@ class PlackettLuce(TensorDistribution):
     @in_float64
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
         classes, k = self._sizes()
-        waits = -self._uniform((*shape, classes), generator).clamp_min(1e-300).log()
+        waits = -clamp(self._uniform((*shape, classes), generator), min=1e-300).log()
         return (self.logits - waits.log()).topk(k).indices
 
     def _log_prob(self, value: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class PlackettLuce(TensorDistribution):
                 f"PlackettLuce: expected a value that ends with {k} classes, got {tuple(value.shape)}"
             )
         rows = torch.broadcast_shapes(value.shape[:-1], self._full_shape)
-        order = value.nan_to_num(0.0).clamp(0, classes - 1).long().expand(*rows, k)
+        order = clamp(value.nan_to_num(0.0), 0, classes - 1).long().expand(*rows, k)
         logits = (self.logits - self.logits.detach().amax(-1, keepdim=True)).expand(*rows, classes)
         chosen = logits.gather(-1, order)
         is_possible = self._support.check(value) & (chosen != -math.inf).all(-1)

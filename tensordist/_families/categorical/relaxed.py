@@ -23,6 +23,7 @@ from tensordist._families.categorical._base import (
     probs_parameter,
     weights_of,
 )
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import (
     class_major,
     class_major_noise,
@@ -171,7 +172,7 @@ class ExpRelaxedCategorical(_Concrete):
     def _mean(self) -> Tensor:
         present = self._present()
         return (
-            self._mean_of_logs(self._distinct_temperatures(), present, self.dtype).clamp(max=0)
+            clamp(self._mean_of_logs(self._distinct_temperatures(), present, self.dtype), max=0)
             + present.log()
         )
 
@@ -217,17 +218,17 @@ class RelaxedOneHotCategorical(_Concrete):
         log_weights = self._log_weights()
         logits = self._tempered(log_weights, noise)
         zero_if_absent = ONE.like(logits) - log_weights.detach().nan_to_num(neginf=1.0)
-        floor = zero_if_absent.clamp_max(least_coordinate(logits.dtype))
-        return softmax(logits, contiguous=False).clamp_min(floor).contiguous(), logits
+        floor = clamp(zero_if_absent, max=least_coordinate(logits.dtype))
+        return clamp(softmax(logits, contiguous=False), min=floor).contiguous(), logits
 
     def _keep_inside(self, samples: Tensor) -> Tensor:
         absent = self.float()._log_weights() == -math.inf
-        return torch.where(absent, samples, samples.clamp(min=least_coordinate(samples.dtype)))
+        return torch.where(absent, samples, clamp(samples, min=least_coordinate(samples.dtype)))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         self._check_length(value)
         point = class_major(value)
-        log_probs, present = self._log_prob_of_logs(point.clamp(torch.finfo(point.dtype).tiny, 2).log_())
+        log_probs, present = self._log_prob_of_logs(clamp(point, torch.finfo(point.dtype).tiny, 2).log_())
         # Making the mass on absent classes negative lets one check find it too.
         flagged = torch.sub(point, torch.addcmul(point, point, present, value=-1).abs(), alpha=2)
         inside = satisfies(self._support, flagged, NEAR_MISS)

@@ -11,6 +11,7 @@ from tensordist._core import Parameter, parameter, register_kl, setting, summary
 from tensordist._families.categorical._base import classes_kl, logits_parameter, probs_parameter
 from tensordist._families.categorical._ordered import OrderedClasses
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import pick, sample_classes, search, table_divergence
 
 _LOW, _HIGH = -20.0, 20.0
@@ -110,11 +111,11 @@ class TwoHot(OrderedClasses):
     def _log_prob(self, value: Tensor) -> Tensor:
         bins, log_probs = self._bins(), self._log_probs()
         value = value.expand(torch.broadcast_shapes(value.shape, log_probs.shape[:-1]))
-        above = search(bins.detach(), value.detach(), right=True).clamp(1, self._num_events - 1)
+        above = clamp(search(bins.detach(), value.detach(), right=True), 1, self._num_events - 1)
         neighbours = torch.stack([above - 1, above])
         lower, upper = pick(bins, neighbours).unbind()
         at_bins = pick(log_probs, neighbours)
-        value = value.clamp(lower, upper)
+        value = clamp(value, lower, upper)
         is_merged = upper == lower  # By a cast to a narrower dtype.
         weights = torch.stack([upper - value, value - lower]) / (upper - lower).masked_fill(is_merged, 1)
         weights = weights.masked_fill(is_merged, 0.5)
@@ -161,8 +162,8 @@ def _two_hot_two_hot(p: TwoHot, q: TwoHot) -> Tensor:
     rows = torch.broadcast_shapes(p.param_shape[:-1], q.param_shape[:-1])
     p_bins, q_bins = (d.bins.detach().expand(*rows, -1).contiguous() for d in (p, q))
     log_p, log_q = (d._log_probs().expand(*rows, -1) for d in (p, q))
-    twin = torch.searchsorted(p_bins, q_bins).clamp(max=p._num_events - 1)
+    twin = clamp(torch.searchsorted(p_bins, q_bins), max=p._num_events - 1)
     on_q_bins = log_p.gather(-1, twin).masked_fill(p_bins.gather(-1, twin) != q_bins, -math.inf)
-    twin = torch.searchsorted(q_bins, p_bins).clamp(max=q._num_events - 1)
+    twin = clamp(torch.searchsorted(q_bins, p_bins), max=q._num_events - 1)
     stranded = ((q_bins.gather(-1, twin) != p_bins) & (log_p > -math.inf)).any(-1)
     return table_divergence(on_q_bins, log_q).masked_fill(stranded, math.inf)

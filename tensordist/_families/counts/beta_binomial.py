@@ -9,6 +9,7 @@ from tensordist._core import Parameter, TensorDistribution, parameter, register_
 from tensordist._core.quantiles import root_of_tail
 from tensordist._families.counts._counts import counts_between
 from tensordist._kernels import beta_binomial as sums
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_samplers import sample_binomial
 from tensordist._kernels.elementary import safe_sqrt
 from tensordist._kernels.gamma_sampler import sample_beta_logit
@@ -71,7 +72,7 @@ class BetaBinomial(TensorDistribution):
     @in_float64
     def _mode(self) -> Tensor:
         a, b, total = self._parameters()
-        rise, fall = (a - 1).clamp(min=0), (b - 1).clamp(min=0)
+        rise, fall = clamp(a - 1, min=0), clamp(b - 1, min=0)
         is_flat = rise + fall == 0  # Then no count is likelier than the better end.
         share = torch.where(is_flat, a > b, rise / (rise + fall).masked_fill(is_flat, 1))
         return torch.minimum(((total + 1) * share).floor(), total)

@@ -9,6 +9,7 @@ from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
 from tensordist._families.counts._counts import counts_between, unless_counts_agree
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_log_probs import binomial_log_prob, log_prob_of_trials
 from tensordist._kernels.count_quantiles import binomial_log_tail, count_quantile
 from tensordist._kernels.count_samplers import sample_binomial
@@ -110,7 +111,7 @@ class Binomial(Trials):
 def _log_prob_at_nodes(count: Tensor, total: Tensor, log_rare: Tensor, log_common: Tensor) -> Tensor:
     """At the nodes of a sum, which may lie past the total."""
     total, log_rare, log_common = total[..., None], log_rare[..., None], log_common[..., None]
-    log_probs = log_prob_of_trials(count, (total - count).clamp(min=0), log_rare, log_common)
+    log_probs = log_prob_of_trials(count, clamp(total - count, min=0), log_rare, log_common)
     return log_probs.masked_fill(count > total, -math.inf)
 
 
@@ -130,7 +131,7 @@ def _unequal_divergence(
 ) -> Tensor:
     counts, weights = count_rule(p_total * p_rare.exp(), last=p_total)
     q_counts = counts + shift[..., None]
-    log_q = _log_prob_at_nodes(q_counts.clamp(min=0), q_total, q_rare, q_common).masked_fill(
+    log_q = _log_prob_at_nodes(clamp(q_counts, min=0), q_total, q_rare, q_common).masked_fill(
         q_counts < 0, -math.inf
     )
     return summed_divergence(weights, _log_prob_at_nodes(counts, p_total, p_rare, p_common), log_q)

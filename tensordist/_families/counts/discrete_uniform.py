@@ -7,6 +7,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, integer, parameter, register_kl
 from tensordist._families.counts._counts import counts_between
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import safe_sqrt
 from tensordist._kernels.precision import in_float64
 
@@ -52,7 +53,7 @@ class DiscreteUniform(TensorDistribution):
 
     @in_float64
     def _near_quantile(self, level: Tensor) -> Tensor:
-        return self.low + ((level * self._size()).ceil().clamp(min=1) - 1)
+        return self.low + (clamp((level * self._size()).ceil(), min=1) - 1)
 
     def _mean(self) -> Tensor:
         return 0.5 * self.low + 0.5 * self.high

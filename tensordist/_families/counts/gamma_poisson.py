@@ -6,6 +6,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, kl_divergence, parameter, register_kl
 from tensordist._families.counts.negative_binomial import NegativeBinomial
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_log_probs import negative_binomial_log_prob
 from tensordist._kernels.precision import in_float64
 
@@ -47,7 +48,7 @@ class _MixedPoisson(TensorDistribution):
 
     @in_float64
     def _mode(self) -> Tensor:
-        return ((self.concentration - 1).clamp(min=0) * self.mean / self.concentration).floor()
+        return (clamp(self.concentration - 1, min=0) * self.mean / self.concentration).floor()
 
     def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
         return self._plain()._skewness_and_kurtosis()

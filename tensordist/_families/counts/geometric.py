@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 from containers import needs_gradient
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_quantiles import count_quantile, geometric_log_tail
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import outcome_divergence, outcome_entropy, weighted_log
@@ -80,7 +81,7 @@ class Geometric(Trials):
     def _entropy(self) -> Tensor:
         log_success = self._log_success()
         # The first term is within rounding of 1 long before its numerator and denominator underflow.
-        ratio = outcome_entropy(self._log_failure()) / log_success.clamp(min=-50).exp()
+        ratio = outcome_entropy(self._log_failure()) / clamp(log_success, min=-50).exp()
         return ratio.masked_fill(log_success < -40, 1) - log_success
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
@@ -92,7 +93,7 @@ class Geometric(Trials):
 
     def _ranked_probability_score(self, value: Tensor) -> Tensor:
         # The sums of the survival below the value, and of its square over all counts, are geometric series.
-        success, failure, distance = self._success(), self._failure(), value.clamp(min=0)
+        success, failure, distance = self._success(), self._failure(), clamp(value, min=0)
         whole = distance.detach().floor()
         log_left = weighted_log(whole, self._log_failure())
         passed = failure * ((distance - whole) * log_left.exp() - log_left.expm1() / success)
@@ -109,4 +110,4 @@ def _geometric_geometric(p: Geometric, q: Geometric) -> Tensor:
     log_success = p._log_success()
     last = expm1mx(q._log_success() - log_success)
     failures = q._with_slope_at_ends(outcome_divergence(p._log_failure(), q._log_failure()))
-    return last + failures / log_success.clamp(min=-700).exp()
+    return last + failures / clamp(log_success, min=-700).exp()

@@ -6,6 +6,7 @@ from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families._trials import Trials, probs_parameter, trial_divergence
 from tensordist._families.counts._counts import unless_counts_agree
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_log_probs import log_prob_of_wait, negative_binomial_log_prob
 from tensordist._kernels.count_quantiles import count_quantile, negative_binomial_log_tail
 from tensordist._kernels.count_samplers import sample_poisson
@@ -79,7 +80,7 @@ class NegativeBinomial(Trials):
 
     @in_float64
     def _mode(self) -> Tensor:
-        return ((self.total_count - 1) * self._odds()).clamp(min=0).floor()
+        return clamp((self.total_count - 1) * self._odds(), min=0).floor()
 
     @in_float64
     def _entropy(self) -> Tensor:

@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.binary.bernoulli import Bernoulli
 from tensordist._families.counts.binomial import Binomial
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.count_log_probs import poisson_log_prob
 from tensordist._kernels.count_quantiles import count_quantile, poisson_log_tail
 from tensordist._kernels.count_samplers import sample_poisson
@@ -69,10 +70,10 @@ class Poisson(TensorDistribution):
     def _ranked_probability_score(self, value: Tensor) -> Tensor:
         rate, count = self.rate, value.detach().floor()
         side = self.cdf(value) - self.survival(value)
-        mass = self._log_prob(count.clamp(min=0)).exp().masked_fill(count < 0, 0)
+        mass = self._log_prob(clamp(count, min=0)).exp().masked_fill(count < 0, 0)
         # The score at 0 is kept apart, since at a small rate it is far below the terms that would cancel.
         bessel = 1 - torch.special.i0e(2 * rate) - torch.special.i1e(2 * rate)
-        small = rate.clamp(max=1e-3)
+        small = clamp(rate, max=1e-3)
         at_zero = torch.where(rate < 1e-3, small * polynomial(small, (1, -1, 5 / 6, -7 / 12, 7 / 20)), bessel)
         return value * side + rate * (at_zero + (2 * mass - 1 - side).masked_fill(count <= 0, 0))
 

@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import constant_like, one_minus_exp
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_hazard import log_cdf_at_log_hazard
@@ -29,7 +30,7 @@ class Exponential(InverseCDFSampled):
         return self._exponential(shape, generator) / self.rate
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        rate, inside = self.rate, value.clamp_min(0)
+        rate, inside = self.rate, clamp(value, min=0)
         log_probs = torch.addcmul(compact(rate).log(), rate, inside, value=-1)
         return log_probs.masked_fill_(value < inside, -math.inf)
 
@@ -69,7 +70,7 @@ class Exponential(InverseCDFSampled):
         return constant_like(self.rate, 2.0), constant_like(self.rate, 6.0)
 
     def _ranked_probability_score(self, value: Tensor) -> Tensor:
-        return magnitude(value) + (2 * torch.expm1(-self.rate * value.clamp(min=0)) + 0.5) / self.rate
+        return magnitude(value) + (2 * torch.expm1(-self.rate * clamp(value, min=0)) + 0.5) / self.rate
 
     def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
         return {"rate": 1 / weighted_mean(data, weights)}

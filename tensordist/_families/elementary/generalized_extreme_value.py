@@ -6,6 +6,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import EULER_GAMMA
 from tensordist._kernels.extreme_value import extreme_value_divergence, standard_mean, standard_stddev
 from tensordist._kernels.knot_rules import GUMBEL_POINTS
@@ -54,8 +55,8 @@ class GeneralizedExtremeValue(InverseCDFSampled):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         gumbel = -self._exponential(shape, generator).log()
-        most = largest_growth(gumbel) / self.concentration.detach().abs().clamp(min=1)
-        return self._keep_inside(self._from_gumbel(gumbel.clamp(-most, most)))
+        most = largest_growth(gumbel) / clamp(self.concentration.detach().abs(), min=1)
+        return self._keep_inside(self._from_gumbel(clamp(gumbel, -most, most)))
 
     @in_float64
     def _log_prob(self, value: Tensor) -> Tensor:

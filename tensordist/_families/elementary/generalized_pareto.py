@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import ONE, log1mexp, straight_through
 from tensordist._kernels.elementary_integrals import damped_reciprocal_integral
 from tensordist._kernels.log_hazard import generalized_pareto_hazard, largest_growth
@@ -42,7 +43,7 @@ class GeneralizedPareto(InverseCDFSampled):
 
     def _end_and_last(self) -> tuple[Tensor, Tensor]:
         """`_end` and the float before it, without gradients and so without the costly masks."""
-        end = torch.addcdiv(self.loc, self.scale, self.concentration.detach().clamp_max(0).abs_()).detach()
+        end = torch.addcdiv(self.loc, self.scale, clamp(self.concentration.detach(), max=0).abs_()).detach()
         return end, end.nextafter(self.loc.detach())
 
     def _at_hazard(self, hazard: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ class GeneralizedPareto(InverseCDFSampled):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         hazard = self._exponential(shape, generator)
-        most = largest_growth(hazard) / self.concentration.detach().clamp(min=1)
+        most = largest_growth(hazard) / clamp(self.concentration.detach(), min=1)
         return self._keep_inside(self._at_hazard(torch.minimum(hazard, most)))
 
     def _keep_inside(self, samples: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp, largest_exponent, log1mexp
 from tensordist._kernels.elementary_integrals import mean_log1p_exponential
 from tensordist._kernels.knot_rules import GUMBEL_POINTS, gumbel_rule
@@ -38,7 +39,7 @@ class Gompertz(InverseCDFSampled):
 
     @in_float64
     def _log_prob(self, value: Tensor) -> Tensor:
-        growth = (self.rate * value).clamp(max=1e300)
+        growth = clamp(self.rate * value, max=1e300)
         log_hazard = self.concentration.log() + growth
         log_probs = self.rate.log() + log_hazard + capped_exp(log_hazard) * (-growth).expm1()
         return log_probs.masked_fill(log_hazard > largest_exponent(value.dtype), -math.inf)
@@ -49,7 +50,7 @@ class Gompertz(InverseCDFSampled):
         )
 
     def _log_hazard_rate(self, value: Tensor) -> Tensor:
-        log_rate = self.concentration.log() + self.rate.log() + self.rate * value.clamp(min=0)
+        log_rate = self.concentration.log() + self.rate.log() + self.rate * clamp(value, min=0)
         return log_rate.masked_fill(value < 0, -math.inf)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ class Gompertz(InverseCDFSampled):
         return in_row_chunks(of_rows, GUMBEL_POINTS, self.concentration) / self.rate
 
     def _mode(self) -> Tensor:
-        return (-self.concentration.log()).clamp(min=0) / self.rate
+        return clamp(-self.concentration.log(), min=0) / self.rate
 
     @in_float64
     def _entropy(self) -> Tensor:
@@ -84,7 +85,7 @@ def _growth_rule(concentration: Tensor) -> tuple[Tensor, Tensor]:
 
 def _divergence(concentration: Tensor, other_concentration: Tensor, rate_ratio: Tensor) -> Tensor:
     growth, log_weights = _growth_rule(concentration)
-    other_growth = (rate_ratio.unsqueeze(-1) * growth).clamp(min=1e-300)
+    other_growth = clamp(rate_ratio.unsqueeze(-1) * growth, min=1e-300)
     log_other_hazard = other_concentration.log().unsqueeze(-1) + other_growth + log1mexp(-other_growth)
     terms = log_weights.exp() * (growth - other_growth) + (log_weights + log_other_hazard).exp()
     return terms.sum(-1) - 1 + (concentration / other_concentration / rate_ratio).log()

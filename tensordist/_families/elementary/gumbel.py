@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import EULER_GAMMA, constant_like, in_units
 from tensordist._kernels.log_hazard import (
     log_cdf_at_log_hazard,
@@ -39,7 +40,7 @@ class Gumbel(TransformedInTorch):
         return torch.addcmul(self.loc, self._exponential(shape, generator).log(), self.scale, value=-1)
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        log_hazard = self._log_hazard(value).clamp(max=torch.finfo(value.dtype).max)  # Not inf - inf.
+        log_hazard = clamp(self._log_hazard(value), max=torch.finfo(value.dtype).max)  # Not inf - inf.
         return log_hazard + log_survival_at_log_hazard(log_hazard) - compact(self.scale).log()
 
     def _log_cdf(self, value: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from tensordist._families.elementary.cauchy import (
     log_cauchy_kernel,
     quarter_turn_tangent,
 )
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import constant_like
 from tensordist._kernels.precision import in_float64
 
@@ -33,7 +34,7 @@ class HalfCauchy(TransformedInTorch):
         return torch.tan(math.pi / 2 * self._uniform(shape, generator)) * self.scale
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        log_probs = log_cauchy_kernel(value.clamp(min=0), self.scale) + math.log(2 / math.pi)
+        log_probs = log_cauchy_kernel(clamp(value, min=0), self.scale) + math.log(2 / math.pi)
         return log_probs.masked_fill(value < 0, -math.inf)
 
     def _cdf(self, value: Tensor) -> Tensor:

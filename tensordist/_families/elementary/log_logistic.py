@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import Parameter, kl_divergence, log_prob_outside, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
 from tensordist._families.elementary.logistic import Logistic
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp
 from tensordist._kernels.log_probabilities import log_power_of_zero
 from tensordist._kernels.logistic_integrals import logistic_log_density
@@ -69,7 +70,7 @@ class LogLogistic(InverseCDFSampled):
     @in_float64
     def _stddev(self) -> Tensor:
         angle, diverges = self._angle(2)
-        wide = angle.clamp(min=0.01)
+        wide = clamp(angle, min=0.01)
         series = angle * polynomial(angle.square(), _TANGENT_SERIES).sqrt()
         variation = torch.where(angle < 0.05, series, (wide.tan() / wide - 1).sqrt())
         return (self.scale * angle / angle.sin() * variation).masked_fill(diverges, math.inf)

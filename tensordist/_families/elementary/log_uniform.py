@@ -5,6 +5,7 @@ from torch import Generator, Size, Tensor
 from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.near_zero import precise_log_ratio
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.stirling import polynomial
@@ -60,7 +61,7 @@ class LogUniform(TensorDistribution):
     @in_float64
     def _stddev(self) -> Tensor:
         half = self._log_width() / 2
-        narrow, wide = half.clamp(max=0.1), half.clamp(min=0.01)
+        narrow, wide = clamp(half, max=0.1), clamp(half, min=0.01)
         series = narrow * polynomial(narrow.square(), _COTANGENT_SERIES).sqrt()
         return self._mean() * torch.where(half < 0.03, series, (wide / wide.tanh() - 1).sqrt())
 

@@ -9,6 +9,7 @@ from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._families.elementary.generalized_pareto import pareto_shape
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp
 from tensordist._kernels.near_zero import expm1mx, precise_log_ratio
 
@@ -77,7 +78,7 @@ class Pareto(TransformedInTorch):
         return pareto_shape(1 / self.alpha)
 
     def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
-        scale = data.amin(0).clamp(min=torch.finfo(data.dtype).tiny) if "scale" in free else self.scale
+        scale = clamp(data.amin(0), min=torch.finfo(data.dtype).tiny) if "scale" in free else self.scale
         estimates = {"scale": scale, "alpha": 1 / (weights * precise_log_ratio(data, scale)).sum(0)}
         return {name: estimates[name] for name in free}
 

@@ -7,6 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, finite, parameter, register_kl
 from tensordist._families.elementary._base import InverseCDFSampled
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import safe_log
 from tensordist._kernels.knot_rules import KNOT_ORDER, rule_between
 from tensordist._kernels.precision import in_float64
@@ -64,7 +65,7 @@ class Triangular(InverseCDFSampled):
         log_inner = torch.where(
             is_small, inner.log(), torch.log1p(-log_outer.masked_fill(is_small, -1).exp())
         )
-        log_outer = torch.where(is_small, torch.log1p(-inner.clamp(max=0.75)), log_outer)
+        log_outer = torch.where(is_small, torch.log1p(-clamp(inner, max=0.75)), log_outer)
         return torch.where(~is_left if upper else is_left, log_outer, log_inner)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
@@ -104,9 +105,9 @@ def _triangular_triangular(p: Triangular, q: Triangular) -> Tensor:
             for d in (p, q)
         )
         nodes, weights = rule_between(
-            [x - p.low for x in (p.low, p.peak, p.high, q.peak.clamp(p.low, p.high))]
+            [x - p.low for x in (p.low, p.peak, p.high, clamp(q.peak, p.low, p.high))]
         )
-        heights, other_heights = (d._height(nodes).clamp(min=1e-100) for d in (own, other))
+        heights, other_heights = (clamp(d._height(nodes), min=1e-100) for d in (own, other))
         return 2 / p._width() * (weights * heights * (heights / other_heights).log()).sum(-1)
 
     divergence = in_row_chunks(of_rows, 3 * KNOT_ORDER, p, q) + (q._width() / p._width()).log()

@@ -7,6 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from tensordist._core import Parameter, TensorDistribution, finite, log_prob_outside, parameter, register_kl
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import constant_like
 from tensordist._kernels.near_zero import magnitude
 
@@ -36,7 +37,7 @@ class Uniform(TensorDistribution):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         low, high = compact(self.low), compact(self.high)
-        inside = value.clamp(self.low, self.high) == value
+        inside = clamp(value, self.low, self.high) == value
         return torch.where(inside, -(high - low).log(), log_prob_outside(value))
 
     def _cdf(self, value: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from tensordist._families.elementary._base import TransformedInTorch
 from tensordist._families.elementary.gumbel import gumbel_divergence
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import EULER_GAMMA, capped_exp
 from tensordist._kernels.elementary_integrals import log_moment_ratio
 from tensordist._kernels.estimates import weibull_estimates
@@ -97,7 +98,7 @@ class Weibull(TransformedInTorch):
     def _skewness_and_kurtosis(self) -> tuple[Tensor, Tensor]:
         # The moments of a narrow one cancel, and a quadrature does better.
         is_narrow = self.concentration > 10
-        power = 1 / self.concentration.clamp(max=10)
+        power = 1 / clamp(self.concentration, max=10)
         logs = (torch.lgamma(1 + n * power) - n * torch.lgamma(1 + power) for n in (2, 3, 4))
         second, third, fourth = (x.expm1() for x in logs)
         skewness, kurtosis = (
@@ -106,7 +107,7 @@ class Weibull(TransformedInTorch):
         )
         if not may_occur(is_narrow):
             return skewness, kurtosis
-        narrow = Weibull(1.0, self.concentration.clamp(min=10), validate_args=False)
+        narrow = Weibull(1.0, clamp(self.concentration, min=10), validate_args=False)
         summed = super(Weibull, narrow)._skewness_and_kurtosis()
         return torch.where(is_narrow, summed[0], skewness), torch.where(is_narrow, summed[1], kurtosis)
 

@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._core.support import is_off_simplex
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import sum_of_others
 from tensordist._kernels.gamma_forms import dirichlet_divergence, dirichlet_entropy, fall, log_dirichlet_peak
 from tensordist._kernels.gamma_log_probs import dirichlet_log_prob
@@ -68,7 +69,7 @@ class Dirichlet(TensorDistribution):
         # With nothing above 1, the density is highest on the face of the 1s, or else in a corner.
         is_first_largest = torch.arange(a.shape[-1], device=a.device) == a.argmax(-1, keepdim=True)
         face = ((a == 1) | is_first_largest).to(a.dtype)
-        weights = torch.where((a > 1).any(-1, keepdim=True), (a - 1).clamp(min=0), face)
+        weights = torch.where((a > 1).any(-1, keepdim=True), clamp(a - 1, min=0), face)
         return weights / weights.sum(-1, keepdim=True)
 
     @in_float64

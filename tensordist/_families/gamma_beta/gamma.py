@@ -4,6 +4,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.estimates import gamma_estimates
 from tensordist._kernels.gamma_forms import gamma_divergence, log_peak, log_student_peak, mean_log_ratio
 from tensordist._kernels.gamma_log_probs import gamma_log_prob
@@ -42,7 +43,7 @@ class Gamma(TensorDistribution):
         return self.concentration / self.rate
 
     def _mode(self) -> Tensor:
-        return (self.concentration - 1).clamp(min=0) / self.rate
+        return clamp(self.concentration - 1, min=0) / self.rate
 
     def _stddev(self) -> Tensor:
         return self.concentration.sqrt() / self.rate

@@ -11,6 +11,7 @@ from tensordist._families._interval import divergence_by_bounds, share_bounds
 from tensordist._families.gamma_beta.beta import Beta
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import straight_through
 from tensordist._kernels.gamma_forms import beta_log_prob_of_logs
 from tensordist._kernels.gamma_sampler import sample_beta_logit
@@ -96,7 +97,7 @@ class ScaledBeta(TensorDistribution):
 
     def _quantile(self, logit: Tensor) -> Tensor:
         return with_sigmoid_slope(
-            self._at_logit(logit).clamp(self.low, self.high), logit, self.low, self.high
+            clamp(self._at_logit(logit), self.low, self.high), logit, self.low, self.high
         )
 
     @in_float64

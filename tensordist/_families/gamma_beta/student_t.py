@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import constant_like, log1mexp
 from tensordist._kernels.gamma_forms import log_student_peak, mean_log_ratio
 from tensordist._kernels.gamma_log_probs import LARGEST_DF, student_t_log_prob
@@ -33,7 +34,7 @@ class StudentT(TensorDistribution):
     _log_prob_covers_outside = _is_symmetric = True
 
     def _half_df(self) -> Tensor:
-        return compact(self.df).clamp_max(LARGEST_DF) * 0.5
+        return clamp(compact(self.df), max=LARGEST_DF) * 0.5
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         offsets = sample_student_t(self._half_df(), self.scale, self._normal(shape, generator), generator)
@@ -46,7 +47,7 @@ class StudentT(TensorDistribution):
         h, scale = self._half_df(), self.scale
         offset = self.loc - value if upper else value - self.loc
         # The beta form goes through log|z|, which has no gradient at the centre, where a line is exact.
-        is_central = offset.abs() < 1e-9 * scale * h.sqrt().clamp(max=1.0)
+        is_central = offset.abs() < 1e-9 * scale * clamp(h.sqrt(), max=1.0)
         central = torch.log1p(2 * log_student_peak(h).exp() * torch.where(is_central, offset, 0.0) / scale)
         logit = (2 * h).log() - 2 * (torch.where(is_central, 1.0, offset).abs().log() - scale.log())
         h = h.expand_as(logit)

@@ -13,6 +13,7 @@ from tensordist._kernels.clamped_normal import (
     clamped_mean,
     clamped_variance,
 )
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import in_units, straight_through
 from tensordist._kernels.normal import normal_icdf, normal_log_cdf, normal_log_density
 
@@ -45,7 +46,7 @@ class ClampedNormal(WarpedNormal):
         return IntervalWithAtoms(low, high, atoms=(low, high))
 
     def _warp(self, u: Tensor) -> Tensor:
-        return u.clamp(self.low, self.high)
+        return clamp(u, self.low, self.high)
 
     def _warp_inside(self, u: Tensor) -> Tensor:
         return straight_through(self._warp(u), u)
@@ -81,7 +82,7 @@ class ClampedNormal(WarpedNormal):
 
     def _mode(self) -> Tensor:
         low, high = self.low.detach(), self.high.detach()
-        peak = self.loc.clamp(low.nextafter(high), high.nextafter(low))
+        peak = clamp(self.loc, low.nextafter(high), high.nextafter(low))
         bound = torch.where(self.loc - low < high - self.loc, self.low, self.high)
         return torch.where(self._log_prob(bound) > self._log_prob(peak), bound, peak)
 

@@ -6,6 +6,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.elementary._base import Symmetric
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp, largest_exponent
 from tensordist._kernels.gamma_sampler import sample_log_gamma
 from tensordist._kernels.incomplete import log_gamma_tail
@@ -77,7 +78,9 @@ class GeneralizedNormal(Symmetric):
         a, log_fall = torch.broadcast_tensors(
             1 / self.power, self.power * z.masked_fill(is_flat, 1).abs().log()
         )
-        log_height = log_gamma_tail(a, log_fall.exp(), upper=False) - a * log_fall + self._log_half_width()
+        log_height: Tensor = (
+            log_gamma_tail(a, log_fall.exp(), upper=False) - a * log_fall + self._log_half_width()
+        )
         return z * log_height.masked_fill(is_flat, 0).exp()
 
     @in_float64
@@ -113,7 +116,7 @@ def _rule(power: Tensor, other_power: Tensor, cusp: Tensor) -> tuple[Tensor, Ten
         knots += [(a + x * a.sqrt() + x * x / 2).log() for x in (0, 2, 5, 9)]
         knots += [a.log() - x / a.sqrt() - x * x / 2 / a for x in (2, 5, 9)]
     every = torch.stack(torch.broadcast_tensors(*knots))
-    return rule_between([*knots, (power * cusp.log()).clamp(every.amin(0), every.amax(0))])
+    return rule_between([*knots, clamp(power * cusp.log(), every.amin(0), every.amax(0))])
 
 
 def _mean_fall(power: Tensor, other_power: Tensor, shift: Tensor, ratio: Tensor) -> Tensor:
@@ -123,7 +126,7 @@ def _mean_fall(power: Tensor, other_power: Tensor, shift: Tensor, ratio: Tensor)
     log_masses = weights.log() + nodes / power - nodes.exp() - (1 / power).lgamma() - math.log(2)
     reach = ratio * (nodes / power).exp()
     terms = [
-        log_masses + other_power * x.abs().clamp(min=1e-300).log() for x in (reach + shift, reach - shift)
+        log_masses + other_power * clamp(x.abs(), min=1e-300).log() for x in (reach + shift, reach - shift)
     ]
     return (terms[0].exp() + terms[1].exp()).sum(-1)
 

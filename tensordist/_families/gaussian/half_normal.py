@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import constant_like, in_units, log_of_tail
 from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import (
@@ -60,12 +61,12 @@ class HalfNormal(TensorDistribution):
 
     def _log_survival(self, value: Tensor) -> Tensor:
         z = in_units(value, self.scale)
-        near = torch.log1p(-torch.erf(z.clamp(max=1) * SQRT_HALF))
+        near = torch.log1p(-torch.erf(clamp(z, max=1) * SQRT_HALF))
         return torch.where(z < 1, near, normal_log_cdf(-z) + math.log(2))
 
     def _icdf(self, value: Tensor) -> Tensor:
         # Halving 1 + value would round small probabilities away, and erfinv is coarse near 1.
-        near, far = value.clamp(max=0.75).erfinv() / SQRT_HALF, -normal_icdf(0.5 * (1 - value))
+        near, far = clamp(value, max=0.75).erfinv() / SQRT_HALF, -normal_icdf(0.5 * (1 - value))
         return torch.where(value < 0.5, near, far) * self.scale
 
     def _mean(self) -> Tensor:
@@ -81,7 +82,7 @@ class HalfNormal(TensorDistribution):
         return normal_entropy(self.scale) - math.log(2)
 
     def _quantile_at_logit(self, logit: Tensor) -> Tensor:
-        near = logit.clamp(max=0).sigmoid().erfinv() / SQRT_HALF
+        near = clamp(logit, max=0).sigmoid().erfinv() / SQRT_HALF
         # Half of the survival has the logit log(1 + 2 exp(logit)), but for the sign.
         far = normal_quantile_at_logit(-logsigmoid(-logit - math.log(2)))
         return torch.where(logit < 0, near, far) * self.scale

@@ -6,6 +6,7 @@ from torch.distributions import ExpTransform, Transform, constraints
 
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import capped_exp
 from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import (
@@ -68,7 +69,7 @@ class LogNormal(WarpedNormal):
         # The mean may overflow where these shares of it do not.
         log_mean = self.loc + scale.square() / 2
         passed, spread = ((log_mean + normal_log_cdf(x)).exp() for x in (z - scale, -SQRT_HALF * scale))
-        return value * torch.erf(SQRT_HALF * z.clamp(-40, 40)) + 2 * (spread - passed)
+        return value * torch.erf(SQRT_HALF * clamp(z, -40, 40)) + 2 * (spread - passed)
 
     def _maximum_likelihood(self, data: Tensor, weights: Tensor, free: set[str]) -> dict[str, Tensor]:
         return normal_estimates(self._unwarp(data), weights, self.loc, free)

@@ -5,6 +5,7 @@ from torch.distributions import constraints
 from tensordist._core import Parameter, parameter, register_kl
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.log_hazard import largest_growth
 from tensordist._kernels.normal import folded_mean, normal_divergence, normal_entropy, normal_log_prob
@@ -30,7 +31,7 @@ class SymLog(WarpedNormal):
 
     def _warp_inside(self, u: Tensor) -> Tensor:
         most = largest_growth(u)
-        return symexp(u.clamp(-most, most))
+        return symexp(clamp(u, -most, most))
 
     def _unwarp(self, value: Tensor) -> Tensor:
         return symlog(value)
@@ -47,7 +48,7 @@ class SymLog(WarpedNormal):
 
     def _mode(self) -> Tensor:
         pull = self.scale.square()
-        return self._warp_inside(self.loc - self.loc.clamp(-pull, pull))
+        return self._warp_inside(self.loc - clamp(self.loc, -pull, pull))
 
     def _entropy(self) -> Tensor:
         return normal_entropy(self.scale) + folded_mean(self.loc, self.scale)

@@ -9,6 +9,7 @@ from tensordist._families._interval import divergence_by_bounds
 from tensordist._families.gaussian._warped import WarpedNormal
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.estimates import normal_estimates
 from tensordist._kernels.normal import normal_divergence
 from tensordist._kernels.open_interval import with_sigmoid_slope
@@ -84,8 +85,8 @@ class TanhNormal(WarpedNormal):
 
     def _mean(self) -> Tensor:
         mean = in_chunks(tanh_normal_mean, self.loc, self.scale)
-        return torch.addcmul(0.5 * (self.low + self.high), self._half_width(), mean).clamp(
-            self.low, self.high
+        return clamp(
+            torch.addcmul(0.5 * (self.low + self.high), self._half_width(), mean), self.low, self.high
         )
 
     def _variance(self) -> Tensor:

@@ -11,6 +11,7 @@ from tensordist._families.elementary.uniform import Uniform
 from tensordist._families.gaussian.normal import Normal
 from tensordist._kernels.broadcast import compact
 from tensordist._kernels.chunked import in_chunks
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.row_chunks import may_occur
 from tensordist._kernels.truncated_normal import Truncation
@@ -94,7 +95,7 @@ class TruncatedNormal(TensorDistribution):
         return self._integral(lambda normal: Grid(normal).stddev())
 
     def _mode(self) -> Tensor:
-        return self.loc.clamp(self.low, self.high)
+        return clamp(self.loc, self.low, self.high)
 
     def _entropy(self) -> Tensor:
         return self._integral(lambda normal: Grid(normal).entropy())

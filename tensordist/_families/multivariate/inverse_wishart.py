@@ -9,6 +9,7 @@ from tensordist._core import Parameter, kl_divergence, once_per_matrix, paramete
 from tensordist._core.support import NEAR_MISS
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._families.multivariate.wishart import Wishart
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.gamma_forms import fall, log_peak
 from tensordist._kernels.gamma_sampler import standard_gamma
 from tensordist._kernels.linalg import (
@@ -67,7 +68,7 @@ class InverseWishart(ScaleMatrix):
         least = torch.finfo(gammas.dtype).tiny ** 0.5  # Any less, and a sample would overflow.
         noise = (
             self._normal(shape + event, generator).tril(-1)
-            + (2 * gammas.clamp(min=least)).sqrt().diag_embed()
+            + (2 * clamp(gammas, min=least)).sqrt().diag_embed()
         )
         return self._keep_inside(self._from_noise(invert_tril(noise).mT))
 
@@ -93,7 +94,7 @@ class InverseWishart(ScaleMatrix):
         log_probs = (
             (terms - (size + 1) * log_factor).sum(-1) - mixing - size * (size - 1) / 4 * math.log(math.pi)
         )
-        return torch.where(inside, log_probs, value.detach().amax((-2, -1)).clamp(max=-math.inf))
+        return torch.where(inside, log_probs, clamp(value.detach().amax((-2, -1)), max=-math.inf))
 
     @once_per_matrix
     @in_float64

@@ -18,6 +18,7 @@ from tensordist._core import (
 )
 from tensordist._core.support import NEAR_MISS
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import ONE, ONE_HALF, ZERO, safe_sqrt
 from tensordist._kernels.gamma_forms import dirichlet_divergence, log_peak
 from tensordist._kernels.gamma_sampler import sample_gamma_factors
@@ -83,7 +84,7 @@ class LKJCholesky(TensorDistribution):
         size, sizes = self.matrix_size, self._sizes(self.concentration, 1)
         base, log_shrink = sample_gamma_factors(sizes.expand(*shape, size - 1), generator)
         floor = 1024 * torch.finfo(base.dtype).tiny  # Still a normal float after the division below.
-        heights = ((base + base).sqrt() * (log_shrink * ONE_HALF.like(base)).exp()).clamp_min(floor)
+        heights = clamp((base + base).sqrt() * (log_shrink * ONE_HALF.like(base)).exp(), min=floor)
         # The offset keeps a row from having no length, when its noise is 0 and its height underflows.
         rows = self._normal((*shape, size, size), generator).add_(math.sqrt(floor)).tril(-1)
         rows = rows + pad(heights, (1, 0), value=1.0).diag_embed()
@@ -92,15 +93,15 @@ class LKJCholesky(TensorDistribution):
     def _log_prob(self, value: Tensor) -> Tensor:
         # The support's own check, from the sums that the density needs anyway.
         slack = 10 * value.shape[-1] * torch.finfo(value.dtype).eps + NEAR_MISS
-        bounded = value.clamp(-2 - slack, 2 + slack)
+        bounded = clamp(value, -2 - slack, 2 + slack)
         heights, rest = diagonal(bounded), bounded.tril(-1).square().sum(-1)
         misfit = torch.addcmul(rest, heights, heights).detach().sqrt_().sub_(ONE.like(value)).abs_()
         inside = ((misfit <= slack) & (heights > ZERO.like(value)) & ~value.triu(1).any(-1)).all(-1)
         # A diagonal entry near 1 has lost digits that a large concentration needs. Its row has them.
         logs = torch.threshold(heights, 0.0, 1.0).log()
-        log_squares = torch.where(rest < ONE_HALF.like(rest), rest.clamp_max(0.5).neg().log1p(), logs + logs)
+        log_squares = torch.where(rest < ONE_HALF.like(rest), clamp(rest, max=0.5).neg().log1p(), logs + logs)
         log_probs = self._log_prob_of_diagonal(log_squares, is_rough=value.dtype is torch.float32)
-        return torch.where(inside, log_probs, misfit.sum(-1).clamp_max(-math.inf))  # NaN stays NaN.
+        return torch.where(inside, log_probs, clamp(misfit.sum(-1), max=-math.inf))  # NaN stays NaN.
 
     @in_float64
     def _log_prob_of_diagonal(self, log_squares: Tensor, is_rough: bool) -> Tensor:
@@ -112,7 +113,7 @@ class LKJCholesky(TensorDistribution):
 
     def _rough_log_normaliser(self, concentration: Tensor) -> Tensor:
         """`_log_normaliser` for float32. Its plain lgammas cancel from 1e8 on, where a power law takes over."""
-        size, capped = self.matrix_size, concentration.clamp_max(1e8)
+        size, capped = self.matrix_size, clamp(concentration, max=1e8)
         logs = self._sizes(capped, 0).lgamma()
         growth = (concentration / (capped * math.pi)).log()
         return (logs.narrow(-1, 0, 1) - logs).sum(-1).add_(growth, alpha=size * (size - 1) / 4)

@@ -11,6 +11,7 @@ from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, TensorLike, parameter
 from tensordist._core.broadcasting import assemble
 from tensordist._families.gaussian.normal import Normal
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.logit_normal import mean_log_sigmoids, sigmoid_moments, tilted_peak
 from tensordist._kernels.normal import normal_entropy, normal_log_density
 from tensordist._kernels.precision import in_float64
@@ -98,8 +99,10 @@ class LogisticNormal(TensorDistribution):
         """Each part is a product of independent shares."""
         taken, left, variance = sigmoid_moments(self._logit_loc(), self.scale)
         means = pad(taken, (0, 1), value=1.0) * pad(left.cumprod(-1), (1, 0), value=1.0)
-        of_taken, of_left = (torch.log1p(variance / mean.clamp(min=1e-75).square()) for mean in (taken, left))
-        return means, means.square() * torch.expm1(_along_stick(of_taken, of_left).clamp(max=700))
+        of_taken, of_left = (
+            torch.log1p(variance / clamp(mean, min=1e-75).square()) for mean in (taken, left)
+        )
+        return means, means.square() * torch.expm1(clamp(_along_stick(of_taken, of_left), max=700))
 
     def _mean(self) -> Tensor:
         return self._moments()[0]

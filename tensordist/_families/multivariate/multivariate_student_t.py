@@ -6,6 +6,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, once_per_matrix, parameter, register_kl
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.covariances import Dense
 from tensordist._kernels.gamma_forms import mean_log_ratio
 from tensordist._kernels.gamma_log_probs import LARGEST_DF, log_student_vector_peak, student_vector_log_prob
@@ -43,7 +44,7 @@ class MultivariateStudentT(ScaleMatrix):
 
     def _halves(self) -> tuple[Tensor, float]:
         """Half the degrees of freedom, and half the size."""
-        return self.df.clamp_max(LARGEST_DF) / 2, self.loc.shape[-1] / 2
+        return clamp(self.df, max=LARGEST_DF) / 2, self.loc.shape[-1] / 2
 
     def _log_height(self) -> Tensor:
         """The log density at `loc`."""
@@ -51,8 +52,8 @@ class MultivariateStudentT(ScaleMatrix):
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         ones = torch.ones_like(self.df).expand(shape)
-        stretch = sample_student_t(self._halves()[0], ones, ones, generator).clamp(
-            max=torch.finfo(ones.dtype).max
+        stretch = clamp(
+            sample_student_t(self._halves()[0], ones, ones, generator), max=torch.finfo(ones.dtype).max
         )
         noise = self._correlated(self._normal((*shape, 1, self.loc.shape[-1]), generator))
         return self._keep_inside(self.loc + noise * stretch.unsqueeze(-1))

@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from containers import MismatchError
 from tensordist._core import Parameter, TensorDistribution, parameter, register_kl, sphere
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import sum_of_others
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.von_mises_fisher import angle_moments, log_normaliser, sample_angle
@@ -65,7 +66,7 @@ class VonMisesFisher(TensorDistribution):
         # Half the squared chord is 1 - cos, with the digits that a large concentration needs.
         gap = (_unit(torch.where(inside.unsqueeze(-1), value, 1.0)) - _unit(self.loc)).square().sum(-1) / 2
         log_probs = -self.concentration * gap - self._log_normaliser()
-        return torch.where(inside, log_probs, value.detach().amax(-1).clamp(max=-math.inf))
+        return torch.where(inside, log_probs, clamp(value.detach().amax(-1), max=-math.inf))
 
     @in_float64
     def _mean(self) -> Tensor:

@@ -10,6 +10,7 @@ from tensordist._core import Parameter, once_per_matrix, parameter, register_kl
 from tensordist._core.support import NEAR_MISS
 from tensordist._families.multivariate._scale_matrix import ScaleMatrix
 from tensordist._kernels.broadcast import compact
+from tensordist._kernels.clamping import clamp
 from tensordist._kernels.elementary import HALF_LOG_TWO_PI
 from tensordist._kernels.gamma_forms import gamma_divergence
 from tensordist._kernels.gamma_sampler import standard_gamma
@@ -94,13 +95,13 @@ class Wishart(ScaleMatrix):
         inside, factor = factor_if_definite(value, NEAR_MISS)
         transposed = solve_rows(tril, factor.mT)
         log_scale = diagonal(tril).log()
-        gammas = (diagonal(transposed).square() / 2).clamp(min=torch.finfo(value.dtype).tiny)
+        gammas = clamp(diagonal(transposed).square() / 2, min=torch.finfo(value.dtype).tiny)
         log_gammas = 2 * (diagonal(factor).log() - log_scale) - math.log(2)
-        underflow = (log_gammas - math.log(torch.finfo(value.dtype).tiny)).clamp(max=0)
+        underflow = clamp(log_gammas - math.log(torch.finfo(value.dtype).tiny), max=0)
         terms = log_gamma_kernel(concentration, gammas) + concentration * underflow
         terms = terms + (half_index - (size + 1) / 2) * log_gammas - (size + 1) * log_scale
         log_probs = terms.sum(-1) - sum_of_squares(transposed.triu(1)) / 2 - _log_volume(size)
-        return torch.where(inside, log_probs, value.detach().amax((-2, -1)).clamp(max=-math.inf))
+        return torch.where(inside, log_probs, clamp(value.detach().amax((-2, -1)), max=-math.inf))
 
     @once_per_matrix
     def _entropy(self) -> Tensor:

@@ -17,6 +17,7 @@ from tensordist._core import TensorDistribution
 from tensordist._families.categorical import Categorical
 from tensordist._families.gamma_beta import ScaledBeta
 from tensordist._families.gaussian import Normal, TanhNormal, TruncatedNormal
+from tensordist._kernels.clamping import clamp
 from tensordist._modules.policy_head.part import Part
 from tensordist._modules.policy_head.pinned_normal import PinnedNormal
 from tensordist._wrappers import MixtureSameFamily
@@ -81,7 +82,7 @@ class BoxPart(Part):
         bounded = has_low & has_high
         # An output of 0 stands for the middle of an interval, or else for the one bound that there is.
         centre = torch.where(bounded, (low + high) / 2, torch.where(has_low, low, high.where(has_high, 0.0)))
-        unit = torch.where(bounded & (low < high), (high - low) / 2, 1.0).clamp(1 / _HUGE, _HUGE)
+        unit = clamp(torch.where(bounded & (low < high), (high - low) / 2, 1.0), 1 / _HUGE, _HUGE)
         for name, constant in {"low": low, "high": high, "centre": centre, "unit": unit}.items():
             self.register_buffer(name, constant.to(device), persistent=False)
         self.is_unit_box = bool(((low == -1) & (high == 1)).all())
@@ -152,4 +153,4 @@ class BoxPart(Part):
             array = array.astype(self.space.dtype)  # Python's 0.1 is below a float32 bound of 0.1.
         self.check_range(array, self.space.low, self.space.high, self.is_whole)
         action = torch.as_tensor(array.astype(np.float64), dtype=dtype, device=device)
-        return action.nan_to_num().clamp(self.low, self.high), batch
+        return clamp(action.nan_to_num(), self.low, self.high), batch

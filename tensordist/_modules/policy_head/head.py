@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from typing_extensions import Self
 
 from containers import Path, describe
+from tensordist._kernels.clamping import clamp
 from tensordist._modules.policy_head.box import BoxOptions, BoxPart
 from tensordist._modules.policy_head.discrete import DiscretePart, MultiBinaryPart, MultiDiscretePart
 from tensordist._modules.policy_head.layout import Layout, follow_layout, record_layout
@@ -96,7 +97,7 @@ class PolicyHead(nn.Module):
         outputs = self.linear(features).to(self._working_dtype())
         if self._has_spread:
             outputs = self._with_spread(outputs)
-        return self._root(outputs.clamp(-_LARGEST_OUTPUT, _LARGEST_OUTPUT), mask)
+        return self._root(clamp(outputs, -_LARGEST_OUTPUT, _LARGEST_OUTPUT), mask)
 
     def to_space(self, action: Any) -> Any:
         """An action as a NumPy value that the space contains. A batch is laid out for a vector environment."""

@@ -7,6 +7,7 @@ from torch.distributions import constraints
 from kl_registry import kl_divergence, register_kl
 from tensordist._core import Parameter, TensorDistribution, log_prob_outside, parameter
 from tensordist._families.gaussian import TruncatedNormal
+from tensordist._kernels.clamping import clamp
 
 
 class PinnedNormal(TensorDistribution):
@@ -59,7 +60,7 @@ class PinnedNormal(TensorDistribution):
         return self._free()._stddev().masked_fill(self._pinned(), 0)
 
     def _mode(self) -> Tensor:
-        return self.loc.clamp(self.low, self.high)
+        return clamp(self.loc, self.low, self.high)
 
     def _entropy(self) -> Tensor:
         return self._free()._entropy().masked_fill(self._pinned(), 0)
