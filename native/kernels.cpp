@@ -57,6 +57,7 @@ constinit const Kernel KERNELS[] = {
     kernel<TanhNormalEntropy>("tanh_normal_entropy"),
     kernel<CategoricalLogProb>("categorical_log_prob"),
     kernel<CategoricalEntropy>("categorical_entropy"),
+    kernel<CategoricalQuantile>("categorical_quantile"),
     kernel<CategoricalDivergence>("categorical_divergence"),
     kernel<GammaLogProb>("gamma_log_prob"),
     kernel<Chi2LogProb>("chi2_log_prob"),

@@ -118,6 +118,26 @@ struct CategoricalEntropy : OverClasses {
     }
 };
 
+// The first class at which the running sum passes the noise. Only a short row lies in one lane, in order.
+struct CategoricalQuantile : OverClasses {
+    static constexpr const char* kInputs = "LMoa";
+    static constexpr unsigned kDifferentiable = 0;
+
+    static void forward(auto& rows) {
+        const Softmax softmax(rows, 0);
+        using V = decltype(softmax.total);
+        // The total is summed as the running sum is, so a class of weight 0 cannot be the one that passes.
+        V total = 0.0, running = 0.0, index = 0.0;
+        for (Index k = 0; k < rows.steps(); ++k) total = total + softmax.weights[k];
+        const V level = rows.read(3) * total;
+        for (Index k = 0; k < rows.steps(); ++k) {
+            running = running + softmax.weights[k];
+            index = select(running <= level, index + 1, index);
+        }
+        rows.write(0, rows.classes() > kLongestShortRow ? V(kNaN) : only_where(level < total, index));
+    }
+};
+
 struct CategoricalDivergence : OverClasses {
     static constexpr const char* kInputs = "LMoLMo";
     static constexpr unsigned kDifferentiable = 0b101101;

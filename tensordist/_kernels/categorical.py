@@ -5,13 +5,24 @@ results in float32, or in the dtype of the temperature. Each function is a C++ k
 otherwise goes in tiles over a vocabulary.
 """
 
-from torch import Tensor
+import torch
+from torch import Generator, Size, Tensor
 
-from tensordist._kernels.class_tables import entropy_of_logits, log_softmax, table_divergence, table_log_prob
+from tensordist._kernels.class_tables import (
+    classes_at,
+    entropy_of_logits,
+    log_softmax,
+    sample_classes,
+    softmax,
+    table_divergence,
+    table_log_prob,
+)
 from tensordist._kernels.logit_sources import StoredLogits, effective_logits
-from tensordist._kernels.native import native
+from tensordist._kernels.native import may_run_natively, native
 from tensordist._kernels.tiled_softmax import is_vocabulary
 from tensordist._kernels.vocabulary import softmax_divergence, softmax_entropy, softmax_log_prob
+
+_LONGEST_SHORT_ROW = 64  # As in native/kernel.h.
 
 
 @native
@@ -43,3 +54,28 @@ def categorical_divergence(
     if is_vocabulary(p_logits) or is_vocabulary(q_logits):
         return softmax_divergence(StoredLogits(*p), StoredLogits(*q))
     return table_divergence(log_softmax(effective_logits(*p)), log_softmax(effective_logits(*q)))
+
+
+@native
+def categorical_quantile(
+    logits: Tensor, mask: Tensor | None, temperature: Tensor | None, level: Tensor
+) -> Tensor:
+    """The index, as a float, at a float64 level in [0, 1)."""
+    probs = softmax(effective_logits(logits, mask, temperature))
+    return classes_at(probs, level.unsqueeze(-1)).squeeze(-1).to(probs.dtype)
+
+
+def sample_logits(
+    logits: Tensor, mask: Tensor | None, temperature: Tensor | None, shape: Size, generator: Generator | None
+) -> Tensor:
+    """As `sample_classes`, with the same noise. A policy draws one action for each short row at every step."""
+    if (
+        may_run_natively()
+        and logits.is_cpu
+        and len(shape) < logits.ndim
+        and logits.shape[-1] <= _LONGEST_SHORT_ROW
+    ):
+        level = torch.rand(shape, dtype=torch.float64, generator=generator)
+        fixed = None if temperature is None else temperature.detach()
+        return categorical_quantile(logits.detach(), mask, fixed, level).long()
+    return sample_classes(softmax(effective_logits(logits, mask, temperature)), shape, generator)

@@ -127,7 +127,7 @@ def _sample_each_row(weights: Tensor, generator: Generator | None) -> Tensor:
 @uses_float64
 def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """`count` indices for each row, along the last dimension."""
-    return _classes_at(weights, _noise_for_rows(weights, count, generator))
+    return classes_at(weights, _noise_for_rows(weights, count, generator))
 
 
 def _noise_for_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
@@ -139,7 +139,7 @@ def _noise_for_rows(weights: Tensor, count: int, generator: Generator | None) ->
     return torch.rand(shape, dtype=torch.float64, device=weights.device, generator=generator)
 
 
-def _classes_at(weights: Tensor, noise: Tensor) -> Tensor:
+def classes_at(weights: Tensor, noise: Tensor) -> Tensor:
     # In place saves a large temporary, but has no rule under vmap.
     is_large = not is_compiling() and weights.numel() > 30_000 and not is_traced()
     totals = (
@@ -165,10 +165,10 @@ def _sample_block_then_class(weights: Tensor, generator: Generator | None) -> Te
     whole, rest = weights[..., : blocks * _BLOCK], weights[..., blocks * _BLOCK :]
     block_weights = torch.cat([whole.unflatten(-1, (blocks, _BLOCK)).sum(-1), rest.sum(-1, keepdim=True)], -1)
     for_block, for_class = _noise_for_rows(weights, 2, generator).split(1, -1)
-    start = _classes_at(block_weights, for_block) * _BLOCK
+    start = classes_at(block_weights, for_block) * _BLOCK
     members = start + torch.arange(_BLOCK, device=weights.device)
     within = weights.gather(-1, clamp(members, max=classes - 1)).masked_fill(members >= classes, 0)
-    return clamp((start + _classes_at(within, for_class)).squeeze(-1), max=classes - 1)
+    return clamp((start + classes_at(within, for_class)).squeeze(-1), max=classes - 1)
 
 
 def one_hot(index: Tensor, like: Tensor) -> Tensor:

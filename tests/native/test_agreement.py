@@ -1,11 +1,13 @@
 """The kernels against the torch formulas, in values and gradients, on random layouts and odd values."""
 
+import itertools
 import math
 import random
 
 import pytest
 import torch
 
+import tensordist as td
 from tensordist._kernels.native import torch_formulas_only
 from tests.native.uses import USES
 
@@ -70,7 +72,23 @@ def test_every_kernel_has_a_use(extension):
         "is_within",
         "is_on_simplex",
         "are_logits",
+        "categorical_quantile",
     }
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_one_seed_gives_the_same_classes(dtype, calls, instructions):
+    rng = random.Random(0)
+    for batch, classes in itertools.product(BATCHES, [1, 2, 18, 64, 65]):
+        logits = laid_out(3 * torch.randn(*batch, classes).to(dtype), rng, 1).requires_grad_()
+        mask = laid_out(torch.rand(*batch, classes) < 0.7, rng, 1)  # Some rows allow nothing.
+        plain = td.Categorical(logits=logits, validate_args=False)
+        for d in (plain, td.Categorical(logits=logits, mask=mask, validate_args=False).with_temperature(0.7)):
+            got = d.sample(generator=torch.Generator().manual_seed(classes))
+            with torch_formulas_only():
+                want = d.sample(generator=torch.Generator().manual_seed(classes))
+            torch.testing.assert_close(got, want)
+    assert "categorical_quantile" in calls
 
 
 @every_use

@@ -9,7 +9,7 @@ from torch.distributions import constraints
 from torch.nn.functional import pad
 
 from tensordist._families.categorical._base import CategoricalBase
-from tensordist._kernels.categorical import categorical_log_prob
+from tensordist._kernels.categorical import categorical_log_prob, sample_logits
 from tensordist._kernels.clamping import clamp
 from tensordist._kernels.class_tables import (
     pick,
@@ -32,7 +32,10 @@ class OrderedClasses(CategoricalBase):
         return constraints.integer_interval(0, self._num_events - 1)
 
     def _sample(self, shape: Size, generator: Generator | None) -> Tensor:
-        return sample_classes(self._probs(), shape, generator)
+        logits = self._plain_logits()
+        if logits is None:
+            return sample_classes(self._probs(), shape, generator)
+        return sample_logits(*logits, shape, generator)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         logits = self._plain_logits()
