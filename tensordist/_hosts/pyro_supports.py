@@ -92,9 +92,10 @@ for _registry in (biject_to, transform_to):
 
 def _family_without_density(distribution: TensorDistribution) -> str | None:
     """A sampler would explore another distribution in its place, without noticing."""
-    if not distribution._has_density or isinstance(distribution._support, IntervalWithAtoms):
-        return type(distribution).__name__
-    return next(filter(None, map(_family_without_density, distribution._components())), None)
+    if inner := next(filter(None, map(_family_without_density, distribution._components())), None):
+        return inner
+    is_lacking = not distribution._has_density or isinstance(distribution._support, IntervalWithAtoms)
+    return type(distribution).__name__ if is_lacking else None
 
 
 def support_for_pyro(distribution: TensorDistribution) -> Any:

@@ -5,12 +5,12 @@ results in float32, or in the dtype of the temperature. Each function is a C++ k
 otherwise goes in tiles over a vocabulary.
 """
 
-import torch
 from torch import Generator, Size, Tensor
 
 from tensordist._kernels.class_tables import (
     classes_at,
     entropy_of_logits,
+    float64_noise,
     log_softmax,
     sample_classes,
     softmax,
@@ -75,7 +75,7 @@ def sample_logits(
         and len(shape) < logits.ndim
         and logits.shape[-1] <= _LONGEST_SHORT_ROW
     ):
-        level = torch.rand(shape, dtype=torch.float64, generator=generator)
+        level = float64_noise(logits, shape, generator)
         fixed = None if temperature is None else temperature.detach()
         return categorical_quantile(logits.detach(), mask, fixed, level).long()
     return sample_classes(softmax(effective_logits(logits, mask, temperature)), shape, generator)

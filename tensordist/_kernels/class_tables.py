@@ -132,11 +132,14 @@ def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) 
 
 def _noise_for_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """It is drawn row by row, so a seed gives the same whether the rows come at once or in tiles."""
-    # In float32 both the noise and the running sum would round a rare class's probability to a multiple of 6e-8.
-    shape = (*weights.shape[:-1], count)
+    return float64_noise(weights, (*weights.shape[:-1], count), generator)
+
+
+def float64_noise(like: Tensor, shape: tuple[int, ...], generator: Generator | None) -> Tensor:
+    """In float32 both the noise and the running sum would round a rare class's probability to a multiple of 6e-8."""
     if generator is None:
-        return torch.rand(shape, dtype=torch.float64, device=weights.device)
-    return torch.rand(shape, dtype=torch.float64, device=weights.device, generator=generator)
+        return torch.rand(shape, dtype=torch.float64, device=like.device)
+    return torch.rand(shape, dtype=torch.float64, device=like.device, generator=generator)
 
 
 def classes_at(weights: Tensor, noise: Tensor) -> Tensor:

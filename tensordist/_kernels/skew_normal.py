@@ -11,7 +11,7 @@ from tensordist._kernels.knot_rules import KNOT_ORDER, rule_between, smooth_rule
 from tensordist._kernels.near_zero import magnitude
 from tensordist._kernels.normal import SQRT_HALF, normal_log_cdf
 
-TAIL_POINTS = 32
+_TAIL_POINTS = 32
 MEAN_POINTS = 18 * KNOT_ORDER
 _DEPTH, _REACH, _NEWTON_STEPS = 38.0, 12.0, 10
 
@@ -29,7 +29,7 @@ def _log_short_tail(distance: Tensor, skew: Tensor) -> Tensor:
     """log P(Z < -distance), for both >= 0. Taken as Φ less twice Owen's T, it would cancel entirely."""
     start = clamp(distance * stretch(skew), max=1e150)
     length = 2 * _DEPTH / (start + (start.square() + 2 * _DEPTH).sqrt()).detach()
-    steps, weights = smooth_rule(torch.zeros_like(length), length, TAIL_POINTS)
+    steps, weights = smooth_rule(torch.zeros_like(length), length, _TAIL_POINTS)
     points, share = start.unsqueeze(-1) + steps, (SQRT_HALF * skew / stretch(skew)).unsqueeze(-1)
     heights = torch.special.erfcx(share * points) * (-steps * (start.unsqueeze(-1) + steps / 2)).exp()
     return (weights * heights).sum(-1).log() - start.square() / 2 - HALF_LOG_TWO_PI - stretch(skew).log()  # type: ignore[no-any-return]

@@ -53,6 +53,7 @@ class Pair:
 
     name: str
     build: Callable
+    is_summed: bool = False  # Over as many counts as the parameters call for.
 
     def __str__(self):
         return self.name

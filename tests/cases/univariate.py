@@ -12,6 +12,7 @@ SUMMED = dict.fromkeys(
         "fake_tensors",
         "a_traced_module_passes_the_check_of_its_graph",
         "the_answers_of_the_cpu_with_no_wait",
+        "a_single_row_with_no_wait",
     ],
     "how many terms its entropy and KL have depends on the values of its bounds",
 )
@@ -76,6 +77,7 @@ PAIRS = [
     Pair(
         "Truncated-counts",
         lambda: (td.Truncated(td.Poisson(t(2, 9)), 1), td.Truncated(td.Geometric(t(0.2)), 1)),
+        is_summed=True,
     ),
     Pair("Censored", lambda: tuple(td.Censored(d, -0.5, 1.0) for d in (normal(), normal().flip(0)))),
     Pair(

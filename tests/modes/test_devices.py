@@ -169,7 +169,8 @@ def test_further_divergences(case, like_mps):
     pair = [d.float() for d in case.build()]
     there = on_device(pair)
     with setting(like_mps=like_mps):
-        got = td.kl_divergence(*there) if like_mps else never_waiting(lambda: td.kl_divergence(*there))
+        calling = just_calling if like_mps or case.is_summed else never_waiting
+        got = calling(lambda: td.kl_divergence(*there))
     assert_on_device(got)
     assert_agree(got, td.kl_divergence(*pair), **CLOSE)
 

@@ -94,7 +94,7 @@ def test_a_traced_divergence_between_each_two_families():
 
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
 def test_further_traced_divergences(pair):
-    if pair.name == "Truncated-counts":  # The number of its terms depends on the parameters.
+    if pair.is_summed:
         with pytest.raises(NotImplementedError, match="sum over its counts in a trace"):
             assert_divergence_is_traced(*pair.build())
     else:

@@ -11,7 +11,7 @@ from tensordist._kernels.count_log_probs import log_prob_of_wait, negative_binom
 from tensordist._kernels.count_quantiles import count_quantile, negative_binomial_log_tail
 from tensordist._kernels.count_samplers import sample_poisson
 from tensordist._kernels.count_sums import count_entropy, count_rule, summed_divergence
-from tensordist._kernels.elementary import ONE, safe_log
+from tensordist._kernels.elementary import ONE, log_add_exp, safe_log
 from tensordist._kernels.estimates import weighted_mean
 from tensordist._kernels.log_probabilities import weighted_log, with_infinite_slope
 from tensordist._kernels.precision import in_float64
@@ -52,7 +52,10 @@ class NegativeBinomial(Trials):
         return with_infinite_slope(self._with_infinite_slopes(log_probs), self.total_count)
 
     def _count_and_logs(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.total_count, self._log_success(), self._log_failure()
+        given, is_logit = self._given()
+        # A large count would magnify the rounding in the second derivative of torch's logsigmoid.
+        log_failure = -log_add_exp(given, torch.zeros_like(given)) if is_logit else self._log_failure()
+        return self.total_count, self._log_success(), log_failure
 
     def _log_tail(self, count: Tensor, upper: bool) -> Tensor:
         return negative_binomial_log_tail(count, self.total_count, self._log_odds(), upper=upper)

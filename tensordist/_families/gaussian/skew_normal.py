@@ -5,6 +5,7 @@ from torch.distributions import constraints
 
 from tensordist._core import Parameter, TensorDistribution, finite, parameter, register_kl
 from tensordist._kernels import skew_normal as standard
+from tensordist._kernels.chunked import in_chunks
 from tensordist._kernels.precision import in_float64
 from tensordist._kernels.row_chunks import in_row_chunks
 
@@ -34,9 +35,12 @@ class SkewNormal(TensorDistribution):
 
     def _log_tail(self, value: Tensor, upper: bool) -> Tensor:
         sign = -1 if upper else 1
-        return in_row_chunks(
-            standard.log_cdf, standard.TAIL_POINTS, sign * self._standardised(value), sign * self.skew
-        )
+        return in_chunks(standard.log_cdf, sign * self._standardised(value), sign * self.skew)
+
+    def _quantile_at_logit(self, logit: Tensor) -> Tensor:
+        # Implicit derivatives in loc would be differences of terms that grow as the scale shrinks.
+        unit = SkewNormal(0.0, 1.0, self.skew, validate_args=False)
+        return self.loc + self.scale * super(SkewNormal, unit)._quantile_at_logit(logit)
 
     def _standard_mean(self) -> Tensor:
         return math.sqrt(2 / math.pi) * self.skew / standard.stretch(self.skew)
