@@ -191,8 +191,9 @@ class TensorContainer(BatchOps, Storable):
         if always or self._any_tensor(changes):
             new = self._cast(convert, place)
             new._part_from(self)
-            for node in new._nodes() if options.get("copy") else ():
-                node._clone_shared()
+            if options.get("copy"):
+                for node in new._nodes():
+                    node._clone_shared()
             return new
         return self._alias(convert, place)
 

@@ -5,12 +5,12 @@ results in float32, or in the dtype of the temperature. Each function is a C++ k
 otherwise goes in tiles over a vocabulary.
 """
 
+import torch
 from torch import Generator, Size, Tensor
 
 from tensordist._kernels.class_tables import (
     classes_at,
     entropy_of_logits,
-    float64_noise,
     log_softmax,
     sample_classes,
     softmax,
@@ -19,6 +19,7 @@ from tensordist._kernels.class_tables import (
 )
 from tensordist._kernels.logit_sources import StoredLogits, effective_logits
 from tensordist._kernels.native import may_run_natively, native
+from tensordist._kernels.noise import uniform_noise
 from tensordist._kernels.tiled_softmax import is_vocabulary
 from tensordist._kernels.vocabulary import softmax_divergence, softmax_entropy, softmax_log_prob
 
@@ -75,7 +76,7 @@ def sample_logits(
         and len(shape) < logits.ndim
         and logits.shape[-1] <= _LONGEST_SHORT_ROW
     ):
-        level = float64_noise(logits, shape, generator)
+        level = uniform_noise(logits, shape, generator, torch.float64)
         fixed = None if temperature is None else temperature.detach()
         return categorical_quantile(logits.detach(), mask, fixed, level).long()
     return sample_classes(softmax(effective_logits(logits, mask, temperature)), shape, generator)

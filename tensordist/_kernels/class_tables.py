@@ -132,14 +132,8 @@ def sample_along_rows(weights: Tensor, count: int, generator: Generator | None) 
 
 def _noise_for_rows(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     """It is drawn row by row, so a seed gives the same whether the rows come at once or in tiles."""
-    return float64_noise(weights, (*weights.shape[:-1], count), generator)
-
-
-def float64_noise(like: Tensor, shape: tuple[int, ...], generator: Generator | None) -> Tensor:
-    """In float32 both the noise and the running sum would round a rare class's probability to a multiple of 6e-8."""
-    if generator is None:
-        return torch.rand(shape, dtype=torch.float64, device=like.device)
-    return torch.rand(shape, dtype=torch.float64, device=like.device, generator=generator)
+    # In float32 both the noise and the running sum would round a rare class's probability to a multiple of 6e-8.
+    return uniform_noise(weights, (*weights.shape[:-1], count), generator, torch.float64)
 
 
 def classes_at(weights: Tensor, noise: Tensor) -> Tensor:

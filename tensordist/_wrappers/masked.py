@@ -155,11 +155,12 @@ def _with_masked_parts(d: Any, mask: Tensor) -> Any:
 
 def _detached_outside(node: Node, mask: Tensor) -> Node:
     data: dict[str, Any] = {}
+    has_weights = bool(node._held())
     for key, leaf in node._data.items():
         if isinstance(leaf, Tensor):
             rank = node._declaration(key).event_rank if isinstance(node, Declared) else 0
             # Shared weights serve all rows, and a slope of 0 would not keep a NaN out of their gradient.
-            if node._held() and leaf.is_floating_point() and may_occur(~leaf.isfinite()):
+            if has_weights and leaf.is_floating_point() and may_occur(~leaf.isfinite()):
                 leaf = torch.where(padded_to(mask, leaf.ndim) | leaf.isfinite(), leaf, 1.0)
             data[key] = detached_outside(leaf, mask, rank)
         else:

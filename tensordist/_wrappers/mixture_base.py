@@ -23,7 +23,7 @@ from tensordist._families.categorical import Categorical
 from tensordist._families.gaussian import Normal, TanhNormal
 from tensordist._kernels.broadcast import known_equal
 from tensordist._kernels.clamping import clamp
-from tensordist._kernels.elementary import log1mexp
+from tensordist._kernels.elementary import HALF_LOG_TWO_PI, log1mexp
 from tensordist._kernels.masking import padded_to
 from tensordist._kernels.mixing import bounded_exp, following_root, least_float_where, log_sum_exp
 from tensordist._kernels.row_chunks import may_occur
@@ -227,7 +227,7 @@ class MixtureBase(TensorDistribution):
         samples, at_centre = tanh_normal_sample_and_log_prob(
             u, torch.ones_like(u), torch.zeros_like(u), *ends
         )
-        return samples, log_probs + sum_last(at_centre + math.log(2 * math.pi) / 2, -1 - self._part_axis)
+        return samples, log_probs + sum_last(at_centre + HALF_LOG_TWO_PI, -1 - self._part_axis)
 
     def _rsample(self, shape: Size, generator: Generator | None) -> Tensor:
         if (found := self._before_squashing()) is not None:
